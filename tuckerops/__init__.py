@@ -1,0 +1,1 @@
+"""Fused Tucker and CPD polynomial networks for PyTorch."""
