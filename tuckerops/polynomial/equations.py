@@ -209,17 +209,14 @@ class Polynomial:
         (exponents, coefficients), names = from_expressions(exprs, symbols)
         return cls(exponents, coefficients, names, output_names)
 
-    def to_state(self) -> dict[str, Any]:
-        return {
-            "exponents": self.exponents,
-            "coefficients": self.coefficients,
-            "names": self._names,
-            "output_names": self._output_names,
-        }
+    def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """What `tk.save` writes: plain JSON values, and arrays."""
+        names = {"names": self._names, "output_names": self._output_names}
+        return names, {"exponents": self.exponents, "coefficients": self.coefficients}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Polynomial:
-        return cls(**state)
+    def from_state(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> Polynomial:
+        return cls(arrays["exponents"], arrays["coefficients"], meta["names"], meta["output_names"])
 
     def __str__(self) -> str:
         return self.to_text()

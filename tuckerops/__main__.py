@@ -1,0 +1,5 @@
+import sys
+
+from tuckerops.cli import main
+
+sys.exit(main())

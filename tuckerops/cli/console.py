@@ -1,0 +1,75 @@
+"""Results go to standard output. Notes, progress and errors go to standard error."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tqdm import tqdm
+
+from tuckerops.polynomial.notation import printable
+
+_LOG_INTERVAL = 5.0
+
+
+def note(message: str) -> None:
+    tqdm.write(f"note: {_one_line(message)}", file=sys.stderr)
+
+
+def error(message: str) -> None:
+    print(f"tuckerops: error: {_one_line(message)}", file=sys.stderr)
+
+
+def _one_line(message: str) -> str:
+    return printable(" ".join(message.split()))
+
+
+def show(*blocks: str) -> None:
+    print("\n".join(printable(line) for block in blocks for line in block.split("\n")))
+
+
+def show_json(report: dict[str, Any]) -> None:
+    """Strict JSON, in which a number that is not finite is null."""
+    print(json.dumps(_finite(report), indent=2, allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def listing(names: Iterable[Any], limit: int = 12) -> str:
+    items = list(map(str, names))
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[str | float], None]]:
+    """Gives a callback for a phrase or a fraction done. Quick work shows nothing.
+
+    A terminal gets one line that is redrawn, and a log gets a new line every few seconds.
+    """
+    start = logged = time.monotonic()
+    layout = f"{title}: {{desc}} [{{elapsed}}]"
+    with tqdm(bar_format=layout, delay=1, leave=False, disable=None, miniters=0) as line:
+
+        def report(state: str | float) -> None:
+            nonlocal logged
+            text = _one_line(state) if isinstance(state, str) else f"{state:.0%}"
+            if not line.disable:
+                line.set_description_str(text, refresh=False)
+                line.update()
+            elif time.monotonic() - logged > _LOG_INTERVAL:
+                logged = time.monotonic()
+                print(f"{title}: {text} [{logged - start:.0f} s]", file=sys.stderr, flush=True)
+
+        yield report

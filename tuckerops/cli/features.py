@@ -1,0 +1,42 @@
+"""From a table to the data frames that the CSID estimators take."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from tuckerops.cli.reader import Table
+from tuckerops.cli.reader.dates import SECONDS
+from tuckerops.cli.series import is_row_counter, is_time_name
+
+_ID_NAME = re.compile(
+    r"(?i:(?:.*[\W_])?(?:id|index|idx|key|no|nr|row|uuid)\.?|.*#|column1|unnamed.*)|.*[a-z]I[Dd]"
+)
+
+
+def read_frame(table: Table, nominal: Mapping[str, bool], advice: str) -> pd.DataFrame:
+    """The named columns: labels where nominal, else numbers, with dates counted in days."""
+
+    def values(name: str) -> np.ndarray:
+        if nominal[name]:
+            return table.labels(name)
+        if table.kind(name) == "date":
+            return table.seconds(name) / SECONDS["day"]
+        return table.numbers(name, advice)
+
+    return pd.DataFrame({name: values(name) for name in nominal})
+
+
+def why_not_an_input(table: Table, name: str, alone: bool) -> str | None:
+    """Why a column can say nothing about a new row. `alone` if it is the only candidate."""
+    texts, kind = set(table.columns[name]), table.kind(name)
+    if kind == "empty" or len(texts) == 1:
+        return "it is empty" if kind == "empty" else "it is constant"
+    if len(texts) < 0.95 * len(table):
+        return None
+    counts_rows = not alone and not is_time_name(name) and is_row_counter(table, name)
+    named_id = _ID_NAME.fullmatch(name) is not None and all(map(str.isdecimal, texts - {""}))
+    if kind == "label" or counts_rows or named_id:
+        return "it only identifies rows; list it in --inputs to use it anyway"
+    return None

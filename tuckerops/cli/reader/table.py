@@ -1,0 +1,234 @@
+"""Named columns, read as numbers, dates or labels on request."""
+
+import difflib
+import re
+import unicodedata
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import zip_longest
+from pathlib import Path
+
+import numpy as np
+
+from tuckerops.cli.console import listing, note
+from tuckerops.cli.reader import cells, dates
+from tuckerops.cli.reader.layout import split_table
+from tuckerops.cli.reader.rows import SAMPLE_ROWS, SEPARATORS, Row, read_rows
+
+_NAME_AND_UNIT = re.compile(r"([^()\[\]]*[^()\[\]\s])\s*(?:\([^()]*\)|\[[^\[\]]*\])")
+
+
+def without_unit(name: str) -> str:
+    """Turns `algae (cells/ml)` into `algae`."""
+    match = _NAME_AND_UNIT.fullmatch(name.replace("（", "(").replace("）", ")"))
+    return match[1] if match else name
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+@dataclass(frozen=True)
+class Table:
+    """The text of every cell, by column, with each row's line in the file for messages."""
+
+    path: Path
+    columns: dict[str, np.ndarray]
+    lines: np.ndarray
+    separator: str
+    options: Namespace
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def error(self, message: str) -> ValueError:
+        return ValueError(f"{self.path}: {message}")
+
+    def take(self, rows: np.ndarray | slice) -> "Table":
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines[rows])
+
+    def lookup(self, wanted: str) -> str | None:
+        """The column of this name; failing that, the only one that differs by case or a unit."""
+        if wanted in self.columns:
+            return wanted
+        for simplify in (_loose, lambda name: _loose(without_unit(name))):
+            matches = [name for name in self.columns if simplify(name) == _loose(wanted)]
+            if len(matches) == 1:
+                return matches[0]
+        return None
+
+    def find(self, wanted: str, option: str) -> str:
+        """The column that an option gives by name, or by position from 1."""
+        if (name := self.lookup(wanted)) is not None:
+            return name
+        if wanted.isdecimal() and 1 <= int(wanted) <= len(self.columns):
+            return list(self.columns)[int(wanted) - 1]
+        close = difflib.get_close_matches(wanted, self.columns, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(self.columns)}"
+        raise self.error(f"no column {wanted!r} for {option}; {hint}")
+
+    def require(self, names: Sequence[str], user: str) -> list[str]:
+        """This file's columns for names that come from elsewhere, never by position."""
+        found = {name: self.lookup(name) for name in names}
+        if missing := [repr(name) for name, column in found.items() if column is None]:
+            raise self.error(
+                f"{user} needs the column(s) {listing(missing)}; it has {listing(self.columns)}"
+            )
+        columns = [column for column in found.values() if column is not None]
+        if shared := [column for column, count in Counter(columns).items() if count > 1]:
+            raise self.error(f"{user} needs two columns with names like {shared[0]!r}")
+        return columns
+
+    def find_all(self, lists: Iterable[str] | None, option: str) -> list[str]:
+        """The columns of a repeatable option, each value a name or a comma-separated list."""
+        parts = [[text] if self.lookup(text) else text.split(",") for text in lists or ()]
+        return list(dict.fromkeys(self.find(p.strip(), option) for part in parts for p in part))
+
+    def kind(self, name: str) -> str:
+        """One of number, date, label and empty, by the majority of the filled cells."""
+        filled = [text for text in self.columns[name] if not cells.is_missing(text)]
+        sample = filled[:: max(1, len(filled) // SAMPLE_ROWS)]
+        for kind, test in [("date", dates.is_date), ("number", cells.is_meant_as_number)]:
+            if 2 * sum(map(test, sample)) > len(sample):
+                return kind
+        if not sample:
+            return "empty"
+        with_units = all(cells.is_quantity(text) and " " in text for text in sample)
+        return "number" if with_units or cells.strip_unit(filled)[1] else "label"
+
+    def labels(self, name: str) -> np.ndarray:
+        """Strings, with None where missing."""
+        filled = set(self.columns[name]) - cells.MISSING_LABELS
+        spelling = {text: cells.label(text) for text in filled}
+        return np.array([spelling.get(text) for text in self.columns[name]], dtype=object)
+
+    def numbers(self, name: str, advice: str = "correct or empty the cell") -> np.ndarray:
+        """Floats, with NaN where missing."""
+        texts, unit = cells.strip_unit(self.columns[name].tolist())
+        values = cells.parse_numbers(texts, self._decimal_mark(name, texts))
+        self._refuse(name, np.isinf(values), f"is not a finite number: {advice}")
+        if unit:
+            note(f"read {name!r} as numbers in {unit}")
+        return values
+
+    def seconds(self, name: str) -> np.ndarray:
+        """Dates as seconds since 1970, or clock times as seconds, with NaN where missing."""
+        texts = self.columns[name].tolist()
+        (used, values), *others = dates.date_readings(texts, self.options.date_format).items()
+        unread = np.isnan(values) & [not cells.is_missing(text) for text in texts]
+        self._refuse(
+            name, unread, "is not a date like the others: correct it or give --date-format"
+        )
+        for other, second in others:
+            choice = f"give --date-format '{used}' or '{other}'"
+            self._refuse(name, np.abs(values - second) > 0, f"could be two dates: {choice}")
+        return values
+
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        """The decimal marks that the file is known to use."""
+        if self.options.decimal:
+            return {self.options.decimal}
+        return set().union(*(cells.proven_marks(c.tolist()) for c in self.columns.values()))
+
+    def _decimal_mark(self, name: str, texts: Sequence[str]) -> str:
+        if self.options.decimal:
+            return self.options.decimal
+        if self.separator != ";" and not any("," in text for text in texts):
+            return "."
+        own = cells.proven_marks(texts)
+        if len(own) == 2:
+            unread = {mark: np.isinf(cells.parse_numbers(texts, mark)) for mark in ".,"}
+            odd = min(unread.values(), key=np.count_nonzero)
+            self._refuse(name, odd, "does not use the decimal mark of the other cells")
+        marks = own or self.decimal_marks
+        if len(marks) == 1:
+            return next(iter(marks))
+        unclear = [cells.is_number(text) and ("," in text or "." in text) for text in texts]
+        self._refuse(
+            name, unclear, "could be thousands or decimals: give --decimal . or --decimal ,"
+        )
+        return "."
+
+    def _refuse(self, name: str, faulty: np.ndarray | list[bool], problem: str) -> None:
+        if len(rows := np.flatnonzero(faulty)):
+            text = self.columns[name][rows[0]]
+            raise self.error(
+                f"line {self.lines[rows[0]]}, column {name!r}: {text[:60]!r} {problem}"
+            )
+
+
+def read_table(path: Path, options: Namespace) -> Table:
+    """Reads a file under the options of `arguments.add_reading`."""
+    try:
+        separator = SEPARATORS.get(options.separator)
+        rows, separator = read_rows(path, options.encoding, separator, options.sheet)
+        header, data = split_table(rows, separator, options.header, note)
+        if header is None and not options.names:
+            note(f"found no header in {path}, so its columns are called column1, column2, ...")
+        columns = _named_columns(header, data, separator, options.names)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+    table = Table(path, columns, np.array([row.line for row in data]), separator, options)
+    return _selected(table, options.rows, options.where or [])
+
+
+def _named_columns(
+    header: Row | None, data: list[Row], separator: str, given: str | None
+) -> dict[str, np.ndarray]:
+    names = [name.strip() for name in given.split(",")] if given else header.cells if header else []
+    if names:
+        source = f"the header on line {header.line}" if header and not given else "--names"
+        _check_widths(names, source, data, separator)
+    elif separator == " ":
+        _check_widths(data[0].cells, f"line {data[0].line}", data, separator)
+
+    columns = []
+    texts = zip_longest(*(row.cells for row in data), fillvalue="")
+    for position, (name, column) in enumerate(zip_longest(names, texts), 1):
+        # A column with neither name nor values is what a trailing separator leaves.
+        if name or any(column or ()):
+            name = " ".join(unicodedata.normalize("NFC", name or f"column{position}").split())
+            columns.append((name, np.array(column or [""] * len(data), dtype=object)))
+    if repeated := [name for name, count in Counter(n for n, _ in columns).items() if count > 1]:
+        raise ValueError(f"two columns are called {repeated[0]!r}: rename one, or give --names")
+    return dict(columns)
+
+
+def _check_widths(names: list[str], source: str, data: list[Row], separator: str) -> None:
+    width = max((position for position, name in enumerate(names, 1) if name), default=0)
+    odd = [
+        row
+        for row in data
+        if any(row.cells[len(names) :]) or (separator != "" and len(row.cells) < width)
+    ]
+    if not odd:
+        return
+    row = odd[0]
+    counts = f"{source} has {width} columns but line {row.line} has {len(row.cells)}"
+    if len(odd) == len(data):
+        example = ",".join(f"name{position + 1}" for position in range(min(4, len(row.cells))))
+        more = ",..." if len(row.cells) > 4 else ""
+        raise ValueError(f"{counts}, so it is unclear which is which: give --names {example}{more}")
+    raise ValueError(f"{counts}: is a cell missing or split, or the file cut short?")
+
+
+def _selected(table: Table, rows: slice | None, conditions: list[str]) -> Table:
+    for condition in conditions:
+        column, equals, value = condition.partition("=")
+        if not equals:
+            raise ValueError(f"--where takes COLUMN=VALUE, got {condition!r}")
+        name, wanted = table.find(column.strip(), "--where"), [value.strip(), *value.split(",")]
+        labels = table.labels(name)
+        chosen = np.isin(labels, wanted) | np.isin(table.columns[name], wanted)
+        if not chosen.any():
+            present = listing(dict.fromkeys(filter(None, labels)))
+            raise table.error(f"no row has {name} = {value!r}; it takes the values {present}")
+        table = table.take(chosen)
+    if rows is not None and not len(table.lines[rows]):
+        raise table.error(f"--rows selects none of its {len(table)} rows")
+    return table if rows is None else table.take(rows)

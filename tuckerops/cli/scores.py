@@ -1,0 +1,47 @@
+"""Held-out rows, and the plain models that a fit is compared with."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import accuracy_score, root_mean_squared_error
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+
+def holdout_rows(y: pd.DataFrame, classify: bool, share: float, seed: int) -> np.ndarray:
+    """A mask of random rows. Classes are sampled in proportion, and each keeps a training row."""
+    shuffled = np.random.default_rng(seed).permutation(len(y))
+    groups = pd.Series(pd.factorize(y.iloc[:, 0])[0][shuffled] if classify else np.zeros(len(y)))
+    by_group = groups.groupby(groups)
+    place = (by_group.cumcount() + 1) / by_group.transform("size")
+    count = min(max(2, round(share * len(y))), int((place < 1).sum()))
+    test = np.zeros(len(y), dtype=bool)
+    test[shuffled[np.argsort(place.to_numpy(), kind="stable")[:count]]] = True
+    return test
+
+
+def baselines(x: pd.DataFrame, y: pd.DataFrame, classify: bool) -> dict[str, Any]:
+    """A linear model and a constant, fitted."""
+    encoder = make_column_transformer(
+        (
+            make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler()),
+            make_column_selector(dtype_include="number"),
+        ),
+        remainder=OneHotEncoder(handle_unknown="ignore"),
+    )
+    if classify:
+        linear = make_pipeline(encoder, LogisticRegression(max_iter=1000))
+        models = {"logistic regression": linear, "most frequent class": DummyClassifier()}
+    else:
+        models = {"linear regression": make_pipeline(encoder, Ridge()), "mean": DummyRegressor()}
+    return {label: model.fit(x, y.squeeze(axis="columns")) for label, model in models.items()}
+
+
+def score(truth: np.ndarray, predicted: np.ndarray, classify: bool) -> float:
+    """Accuracy or RMSE."""
+    return float((accuracy_score if classify else root_mean_squared_error)(truth, predicted))

@@ -1,0 +1,177 @@
+"""From a table to time series: which column is time, and which rows belong together."""
+
+import re
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuckerops.cli.console import listing, note
+from tuckerops.cli.reader import Table
+from tuckerops.cli.reader.cells import parse_numbers
+from tuckerops.cli.reader.dates import SECONDS, is_clock
+from tuckerops.cli.reader.table import without_unit
+
+# A capital T is left out: it is as often a temperature.
+_TIME_NAME = re.compile(
+    r"t|(?i:(?:time|date|zeit|temps|tiempo)(?:[ _]?(?:stamp|time|s|ms|sec|min|h|days?))?"
+    r"|(?:year|month|week|day|hour|minute|second)s?)"
+)
+_EXPERIMENT_NAME = re.compile(r"(?i:(?:experiment|trial|run|trajectory|replicate)(?:[ _]?id)?)")
+
+
+def is_time_name(name: str) -> bool:
+    return _TIME_NAME.fullmatch(without_unit(name)) is not None
+
+
+def is_row_counter(table: Table, name: str) -> bool:
+    """Whether the column just counts the lines: 0, 1, 2, ... or 1, 2, 3, ..."""
+    texts = table.columns[name]
+    return texts[0] in {"0", "1"} and all(
+        text == str(number) for number, text in enumerate(texts, int(texts[0]))
+    )
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A table's times, and the rows of each experiment in order of time."""
+
+    time: str
+    experiment: str | None
+    unit: str | None
+    times: np.ndarray
+    groups: list[np.ndarray]
+
+
+def read_timeline(table: Table, options: Namespace, reserved: list[str]) -> Timeline:
+    """`reserved` columns are known to be neither the time nor the experiment."""
+    free = [name for name in table.columns if name not in reserved]
+    if options.experiment:
+        experiment: str | None = table.find(options.experiment, "--experiment")
+    else:
+        experiment = next((name for name in free if _EXPERIMENT_NAME.fullmatch(name)), None)
+    time = _time_column(table, options.time, [name for name in free if name != experiment])
+    times, unit = _times(table, time, options.time_unit)
+    groups = _groups(table, times, experiment)
+    if not options.time and not is_time_name(time) and unit is None:
+        _check_looks_like_time(table, time, [times[rows] for rows in groups])
+    if experiment is None:
+        _check_one_experiment(table, time, free)
+    groups = [_sorted_rows(table, time, times, rows) for rows in groups]
+    return Timeline(time, experiment, unit, times, groups)
+
+
+def _time_column(table: Table, wanted: str | None, names: list[str]) -> str:
+    if wanted:
+        return table.find(wanted, "--time")
+    if not names:
+        raise table.error("no column is left to be the time: give --time")
+    named = [name for name in names if is_time_name(name)]
+    # Beside "year" or "date", a column called "time" that never repeats is the finer clock.
+    distinct = [name for name in named if len(set(table.columns[name])) == len(table)]
+    return (distinct or named or names)[0]
+
+
+def _times(table: Table, name: str, unit: str | None) -> tuple[np.ndarray, str | None]:
+    kind = table.kind(name)
+    if kind == "number":
+        if unit:
+            raise table.error(f"--time-unit is for dates, and {name!r} holds numbers")
+        return table.numbers(name), None
+    if kind == "date" or (kind == "label" and table.options.date_format):
+        seconds = table.seconds(name)
+        unit = unit or ("s" if is_clock(table.columns[name][0]) else "day")
+        return (seconds - np.nanmin(seconds)) / SECONDS[unit], unit
+    raise table.error(
+        f"column {name!r} holds neither numbers nor dates ({table.columns[name][0]!r} on line "
+        f"{table.lines[0]}), so it cannot be the time: give --time, or --date-format"
+    )
+
+
+def _groups(table: Table, times: np.ndarray, experiment: str | None) -> list[np.ndarray]:
+    untimed = np.isnan(times)
+    if untimed.any():
+        note(f"left out {untimed.sum()} row(s) with no time, from line {table.lines[untimed][0]}")
+    rows = np.flatnonzero(~untimed)
+    if experiment is None:
+        return [rows]
+    groups: dict[str, list[int]] = {}
+    for row, label in zip(rows, table.labels(experiment)[rows], strict=True):
+        if label is None:
+            raise table.error(f"line {table.lines[row]} has no value for {experiment!r}")
+        groups.setdefault(label, []).append(row)
+    return [np.array(group) for group in groups.values()]
+
+
+def _check_looks_like_time(table: Table, name: str, series: list[np.ndarray]) -> None:
+    """Sorting a table by one of its measurements would give nonsense with no warning."""
+    for times in series:
+        steps, gaps = np.diff(times), np.diff(np.unique(times))
+        monotone = (steps >= 0).all() or (steps <= 0).all()
+        if not monotone and np.ptp(gaps) > 0.2 * gaps.mean():
+            raise table.error(
+                f"the first column, {name!r}, is not in order, so it may not be the time: "
+                "name the time column with --time"
+            )
+
+
+def _check_one_experiment(table: Table, time: str, names: list[str]) -> None:
+    times = table.columns[time]
+    if len(set(times)) > 0.9 * len(table):
+        return
+    for name in names:
+        labels = table.columns[name]
+        if 3 * len(set(labels)) <= len(table) == len(set(zip(labels, times, strict=True))):
+            raise table.error(
+                f"{time!r} repeats, and {name!r} tells the repeats apart: give --experiment "
+                f"{name!r} if they are separate runs, or --ignore it if they measure one run"
+            )
+
+
+def _sorted_rows(table: Table, name: str, times: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    ordered = rows[np.argsort(times[rows], kind="stable")]
+    repeats = np.flatnonzero(np.diff(times[ordered]) == 0)
+    # A few repeats are repeated measurements. Many, out of order, are separate runs mixed up.
+    restarts = np.flatnonzero(np.diff(times[rows]) < 0)
+    if len(restarts) and _separate_runs(times[rows], restarts):
+        line = table.lines[rows[restarts[0] + 1]]
+        raise table.error(
+            f"{name!r} starts again on line {line}: if the file holds several experiments, "
+            "name the column that tells them apart with --experiment; if not, sort it"
+        )
+    if len(repeats):
+        first, second = table.lines[ordered[repeats[0] : repeats[0] + 2]]
+        note(
+            f"{len(repeats)} row(s) repeat a time, as lines {first} and {second} do; "
+            "they count as repeated measurements, unless --experiment tells them apart"
+        )
+    return ordered
+
+
+def _separate_runs(times: np.ndarray, restarts: np.ndarray) -> bool:
+    """Whether the rows are long rising runs that repeat each other's times."""
+    return len(times) >= 4 * (len(restarts) + 1) and len(np.unique(times)) < 0.9 * len(times)
+
+
+def named_values(text: str, names: Sequence[str], option: str) -> dict[str, float]:
+    """Reads "30,4", which must give every name in order, or "hare=30", which may give some."""
+    parts = [part.rpartition("=") for part in text.split(",")]
+    keys = [key.strip() for key, _, _ in parts]
+    if not any(keys) and len(keys) == len(names):
+        keys = list(names)
+    if not set(keys) <= set(names) or len(set(keys)) < len(keys):
+        raise ValueError(
+            f"{option} takes {len(names)} number(s) for {listing(names)}, or NAME=VALUE pairs; "
+            f"got {text!r}"
+        )
+    values = parse_numbers([value.strip() for _, _, value in parts], ".")
+    if not np.isfinite(values).all():
+        raise ValueError(f"{option} takes finite numbers, got {text!r}")
+    return dict(zip(keys, values.tolist(), strict=True))
+
+
+def in_order(values: dict[str, float], names: Sequence[str], option: str) -> np.ndarray:
+    if missing := [name for name in names if name not in values]:
+        raise ValueError(f"{option} must give a value for {listing(missing)}")
+    return np.array([values[name] for name in names])
