@@ -22,14 +22,17 @@
 
 // TK_SHAPE declares `shape`, and TK_ROWS an array of `count` lane values. With a fixed shape (CUDA)
 // they are a constant and registers; otherwise (CPU) a reference and a piece of the lane's stack.
+// TK_IF tests the shape, at compile time where it can.
 #ifdef TK_FIXED_SHAPE
 #define TK_SHAPE [[maybe_unused]] static constexpr Shape shape = Lane::shape()
 #define TK_ROWS(name, count) typename Lane::Value name[(count) > 0 ? (count) : 1]
+#define TK_IF if constexpr
 #else
 #define TK_SHAPE [[maybe_unused]] const Shape& shape = lane.shape()
-#define TK_ROWS(name, count)                \
+#define TK_ROWS(name, count)                 \
   const auto name##_rows = lane.take(count); \
   typename Lane::Value* const name = name##_rows.data()
+#define TK_IF if
 #endif
 
 namespace tk {

@@ -1,0 +1,107 @@
+// Turning an op's arguments into the engine's model and ODE problem.
+#pragma once
+
+#include "../engine/engine.h"
+#include "call.h"
+
+namespace tk::bindings {
+
+inline BoundModel unbound_model(const Sizes& architecture, int64_t plan) {
+  require(0 <= plan && plan <= static_cast<int>(Plan::kExpand), "there is no plan ", plan);
+  return {parse_architecture(architecture), static_cast<Plan>(plan), {}, {}};
+}
+
+// The weights are the tensors from `first` on.
+inline BoundModel bind_model(Call& call, const Tensors& tensors, size_t first,
+                             const Sizes& architecture, int64_t plan) {
+  BoundModel model = unbound_model(architecture, plan);
+  const Shape shape = derive(model.choices);
+  const std::vector<int> blocks = weight_blocks(shape);
+  require(tensors.size() == first + blocks.size(), "this call takes ", first + blocks.size(),
+          " tensors, got ", tensors.size());
+  for (size_t i = 0; i < blocks.size(); ++i)
+    model.weights[blocks[i]] =
+        call.input("a weight", tensors[first + i], shape.block_size[blocks[i]]);
+  return model;
+}
+
+inline Sizes sizes_of(const Tensor& tensor) {
+  const auto sizes = tensor.sizes();
+  return {sizes.begin(), sizes.end()};
+}
+
+inline const Tensor& first_tensor(const Tensors& tensors) {
+  require(!tensors.empty(), "this call needs tensors");
+  return tensors[0];
+}
+
+// Makes a gradient for each tensor whose bit is set in `wanted`, and points the model at the
+// weights'. Tensor 0 is the model's input or the ODE's start, and its gradient comes back in `gx`.
+inline Tensors bind_gradients(Call& call, const Tensors& tensors, size_t first, int64_t wanted,
+                              BoundModel& model, View& gx, Index items) {
+  Tensors gradients;
+  gx = {};
+  if (wanted & 1)
+    gx = fresh_view(gradients.emplace_back(call.empty(sizes_of(tensors[0]))), 0, items);
+  const std::vector<int> blocks = weight_blocks(derive(model.choices));
+  for (size_t i = 0; i < blocks.size(); ++i)
+    if (wanted >> (first + i) & 1)
+      model.gradients[blocks[i]] =
+          gradients.emplace_back(call.empty(sizes_of(tensors[first + i]))).mutable_data_ptr();
+  return gradients;
+}
+
+// Points `blocks` into one vector that holds the model's tensors end to end.
+template <class Pointer>
+void point_into(const Context& context, const Shape& shape, const void* flat, Pointer* blocks) {
+  Index offset = 0;
+  for (const int block : weight_blocks(shape)) {
+    blocks[block] = context.advanced(flat, offset);
+    offset += shape.block_size[block];
+  }
+}
+
+inline Index weight_count(const Shape& shape) {
+  Index count = 0;
+  for (const int block : weight_blocks(shape)) count += shape.block_size[block];
+  return count;
+}
+
+struct BoundProblem {
+  Problem problem;
+  Index samples;
+};
+
+// y0 [B, S], t [T] or [B, T] in float64, and segments [B or 1, T - 1, U, 4] if there are inputs.
+inline BoundProblem bind_problem(Call& call, Choices& choices, int64_t method, const Tensor& y0,
+                                 const Tensor& t, const Tensor* segments) {
+  require(0 <= method && method < kMethods, "there is no method ", method);
+  choices.method = static_cast<int>(method);
+  const Shape shape = derive(choices);
+  require(shape.drives >= 0, "an ODE needs at least as many inputs as outputs");
+  require(y0.dim() == 2, "y0 must be [batch, states]");
+  require(t.dim() == 1 || t.dim() == 2, "t must be [times] or [batch, times]");
+  const Index samples = y0.size(0), times = t.size(t.dim() - 1);
+  require(1 <= times && times <= kMaxTimes, "t must have between 1 and ", kMaxTimes, " times");
+  const View by_sample = call.view("t", t, 1, samples, times, ScalarType::Double);
+  Problem problem{call.rows("y0", y0, samples, shape.states),
+                  {by_sample.data, by_sample.item, by_sample.sample, 0},
+                  {},
+                  times - 1};
+  if (shape.drives > 0) {
+    require(segments && segments->dim() == 4 &&
+                (segments->size(0) == 1 || segments->size(0) == samples),
+            "inputs must be [batch or 1, times - 1, ", shape.drives, ", 4]");
+    const Index step = Index{shape.drives} * kSegmentTerms, sample = step * problem.intervals;
+    const void* data = call.input("inputs", *segments, segments->size(0) * sample);
+    problem.segments = {const_cast<void*>(data), step, segments->size(0) == 1 ? 0 : sample, 1};
+  }
+  return {problem, samples};
+}
+
+inline void check_substeps(const Problem& problem, int64_t substeps) {
+  require(1 <= substeps && substeps <= kMaxSteps / greater<Index>(problem.intervals, 1),
+          "substeps must be at least 1, and a solve may take at most ", kMaxSteps, " steps");
+}
+
+}  // namespace tk::bindings

@@ -1,0 +1,99 @@
+// The extension module's tensor-free functions. Importing it also registers the ops.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "../cpu/backend.h"
+#include "call.h"
+
+namespace py = pybind11;
+
+namespace tk::bindings {
+
+bool python_wants_to_stop() {
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() == 0) return false;
+  // torch would turn anything that an op throws into a RuntimeError, so the op returns as usual.
+  const auto raise_again = [](void* pending) {
+    std::unique_ptr<py::error_already_set>(static_cast<py::error_already_set*>(pending))->restore();
+    return -1;
+  };
+  Py_AddPendingCall(raise_again, new py::error_already_set);
+  return true;
+}
+
+namespace {
+
+py::dict limits() {
+  using py::literals::operator""_a;
+  return py::dict("degree"_a = kMaxDegree, "features"_a = kMaxFeatures, "weights"_a = kMaxWeights,
+                  "monomials"_a = kMaxMonomials, "expansion"_a = kMaxExpansion,
+                  "sensitivities"_a = kMaxStates, "times"_a = kMaxTimes, "steps"_a = kMaxSteps);
+}
+
+py::dict tableaus() {
+  using py::literals::operator""_a;
+  py::dict all;
+  for (int method = 0; method < kMethods; ++method) {
+    const Tableau table = tableau(method);
+    const int slopes = table.stages + table.adaptive;
+    const auto first = [](const double* row, int count) {
+      return std::vector<double>(row, row + count);
+    };
+    std::vector<std::vector<double>> a, dense;
+    for (int row = 0; row <= table.stages; ++row) a.push_back(first(table.a[row], row));
+    for (int row = 0; row < slopes && table.adaptive; ++row)
+      dense.push_back(first(table.dense[row], kDenseDegree));
+    all[kMethodNames[method]] =
+        py::dict("index"_a = method, "a"_a = a, "c"_a = first(table.c, slopes),
+                 "error"_a = first(table.error, table.adaptive ? slopes : 0), "dense"_a = dense);
+  }
+  return all;
+}
+
+// Whether the device's back end can run the kernels behind an op, with every gradient asked for.
+bool serves(int device, bool float64, const Sizes& architecture, const std::string& op, int method,
+            int terms) {
+  Backend* backend = backend_for(device >= 0);
+  Choices choices = parse_architecture(architecture);
+  require(0 <= method && method < kMethods &&
+              terms <= kMaxStates / choices.outputs - choices.outputs - 1,
+          "no such solve");
+  choices.method = method;
+  choices.sensitivities = terms >= 0;
+  choices.terms = greater(terms, 0);
+  const auto fits = [&](LaneKernel kernel, bool gradients) {
+    choices.wanted = 0;
+    if (gradients)
+      for (const int block : weight_blocks(derive(choices)))
+        choices.wanted |= 1 << block | kWantsInput;
+    return backend && backend->serves(device, kernel, float64 ? Dtype::kFloat64 : Dtype::kFloat32,
+                                      derive(choices));
+  };
+  if (op == "evaluate")
+    return fits(LaneKernel::Evaluate, false) && fits(LaneKernel::EvaluateBackward, true);
+  if (op == "runge_kutta")
+    return fits(LaneKernel::FixedSolve, false) && fits(LaneKernel::FixedBackward, true);
+  if (op == "adaptive_solve")
+    return fits(LaneKernel::AdaptiveSolve, false) && fits(LaneKernel::AdaptiveBackward, true);
+  if (op == "sensitivities") return fits(LaneKernel::FixedSolve, false);
+  if (op == "sample_loss") return fits(LaneKernel::SampleLoss, true);
+  if (op == "window_loss") return fits(LaneKernel::WindowLoss, true);
+  refuse("there is no op called '", op, "'");
+}
+
+}  // namespace
+}  // namespace tk::bindings
+
+PYBIND11_MODULE(_C, module) {
+  using namespace tk;
+  module.def("limits", &bindings::limits);
+  module.def("tableaus", &bindings::tableaus);
+  module.def("serves", &bindings::serves);
+  module.def("compiler", [] { return __VERSION__; });
+  module.def("instruction_sets", &cpu::instruction_sets);
+  module.def("instruction_set", &cpu::instruction_set);
+  module.def("use_instruction_set", &cpu::use_instruction_set);
+  module.def("install_backend", [](bool cuda, const std::optional<py::capsule>& backend) {
+    bindings::install_backend(cuda, backend ? backend->get_pointer<Backend>() : nullptr);
+  });
+}

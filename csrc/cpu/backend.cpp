@@ -1,0 +1,187 @@
+#include "backend.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <thread>
+
+#include "../engine/limits.h"
+#include "stack.h"
+
+namespace tk::cpu {
+
+#define TK_DECLARE(name)                       \
+  namespace name {                             \
+  extern const InstructionSet kInstructionSet; \
+  }
+TK_DECLARE(baseline)
+TK_DECLARE(avx2)
+TK_DECLARE(avx512)
+#undef TK_DECLARE
+
+namespace {
+
+// Vector multiply-adds that pay for waking another thread.
+constexpr double kWorkPerThread = 12000;
+// Past this many, the calling thread keeps listening for Ctrl-C when it finishes first.
+constexpr double kLongWork = 1e8;
+
+std::vector<const InstructionSet*> supported() {
+  std::vector<const InstructionSet*> sets;
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
+    sets.push_back(&avx512::kInstructionSet);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    sets.push_back(&avx2::kInstructionSet);
+#endif
+  sets.push_back(&baseline::kInstructionSet);
+  return sets;
+}
+
+std::atomic<const InstructionSet*> active{supported().front()};
+
+std::vector<int> run_lengths(const Shape& shape) {
+  if (!shape.monomials) return {};
+  const int stride = shape.inputs + 1;
+  std::vector<int> counts((shape.degree + 1) * stride, 0);
+  std::fill_n(counts.begin(), stride, 1);
+  for (int i = stride; i < static_cast<int>(counts.size()); ++i)
+    if (i % stride) counts[i] = counts[i - 1] + counts[i - stride];
+  return counts;
+}
+
+template <class Real>
+void sum_shares(const LaneLaunch& launch, const std::vector<Share>& shares) {
+  double loss = shares[0].loss;
+  for (size_t worker = 1; worker < shares.size(); ++worker) {
+    loss += shares[worker].loss;
+    for (int block = 0; block < kBlocks; ++block) {
+      const Real* part = static_cast<const Real*>(shares[worker].gradients[block]);
+      Real* total = static_cast<Real*>(launch.gradients[block]);
+      if (total)
+        std::transform(part, part + launch.shape->block_size[block], total, total, std::plus<>());
+    }
+  }
+  if (launch.loss) *static_cast<Real*>(launch.loss) = static_cast<Real>(loss);
+}
+
+class CpuBackend final : public Backend {
+ public:
+  void run(Host& host, const LaneLaunch& launch) override {
+    const InstructionSet& isa = *active;
+    const Index item = byte_size(launch.dtype), tile = isa.tile_bytes / item;
+    const Index tiles = (launch.samples + tile - 1) / tile;
+    const double work = 4.0 * static_cast<double>(tiles) * launch.model_cost * launch.evaluations;
+    const double useful = std::min(work / kWorkPerThread, static_cast<double>(tiles));
+    const int workers = useful < 2 ? 1 : static_cast<int>(std::min<double>(useful, host.threads()));
+
+    const std::vector<int> lengths = run_lengths(*launch.shape);
+    std::vector<Share> shares(workers);
+    std::vector<Buffer> partials(workers);
+    const auto run_worker = [&](int worker) {
+      Share share{tiles * worker / workers * tile,
+                  std::min(tiles * (worker + 1) / workers * tile, launch.samples),
+                  {},
+                  0,
+                  lengths.data(),
+                  [](void* asked) { return static_cast<Host*>(asked)->interrupted(); },
+                  &host};
+      partials[worker] = place_gradients(host, launch, worker == 0, share);
+      StackLease lease;
+      isa.run_lanes(launch, share, lease.stack);
+      shares[worker] = share;
+    };
+    const bool open_ended =
+        launch.kernel == LaneKernel::AdaptiveSolve || launch.kernel == LaneKernel::AdaptiveBackward;
+    run_workers(host, workers, open_ended || work > kLongWork, run_worker);
+    (launch.dtype == Dtype::kFloat32 ? sum_shares<float> : sum_shares<double>)(launch, shares);
+  }
+
+  void run(Host& host, const TeamLaunch& launch) override {
+    const InstructionSet& isa = *active;
+    std::atomic<Index> next{0};
+    const int workers =
+        launch.teams == 1 ? 1 : static_cast<int>(std::min<Index>(launch.teams, host.threads()));
+    run_workers(host, workers, false, [&](int) {
+      for (Index team; (team = next++) < launch.teams && (team == 0 || !host.interrupted());)
+        isa.run_team(launch, team);
+    });
+  }
+
+  void zero(Host&, void* memory, Index bytes) override {
+    std::fill_n(static_cast<char*>(memory), bytes, 0);
+  }
+  bool serves(int, LaneKernel, Dtype, const Shape&) override { return true; }
+
+  // The expansion is scalar and has one thread, where a lane kernel fills every slot of them all.
+  Costs costs(const Host& host, Dtype dtype) const override {
+    const Index tile_bytes = active.load()->tile_bytes, slots = tile_bytes / byte_size(dtype);
+    const double parallelism = static_cast<double>(slots / 4) * host.threads();
+    return {8000 * parallelism, 2.5 * parallelism, (Index{16} << 20) / slots};
+  }
+
+  Index rounds_per_launch(Host&, const LaneLaunch&) override { return 0; }
+  void read(Host&, void* to, const void* from, Index bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+
+ private:
+  // The first worker sums straight into the result, and the others into memory of their own.
+  static Buffer place_gradients(Host& host, const LaneLaunch& launch, bool first, Share& share) {
+    const Index item = byte_size(launch.dtype);
+    Index bytes = 0;
+    for (int block = 0; block < kBlocks; ++block)
+      bytes += launch.gradients[block] ? launch.shape->block_size[block] * item : 0;
+    const Buffer own = first || bytes == 0 ? nullptr : host.allocate(bytes);
+    Index offset = 0;
+    for (int block = 0; block < kBlocks; ++block) {
+      if (!launch.gradients[block]) continue;
+      share.gradients[block] =
+          first ? launch.gradients[block] : static_cast<char*>(own.get()) + offset;
+      std::memset(share.gradients[block], 0, launch.shape->block_size[block] * item);
+      offset += launch.shape->block_size[block] * item;
+    }
+    return own;
+  }
+
+  template <class Body>
+  static void run_workers(Host& host, int workers, bool may_be_long, const Body& body) {
+    if (workers == 1) return body(0);
+    std::atomic<int> busy{0};
+    host.parallel(workers, [&](int worker) {
+      {
+        ++busy;
+        const std::unique_ptr<std::atomic<int>, void (*)(std::atomic<int>*)> done(
+            &busy, [](std::atomic<int>* count) { --*count; });
+        body(worker);
+      }
+      while (may_be_long && worker == 0 && busy > 0 && !host.interrupted())
+        std::this_thread::yield();
+    });
+  }
+};
+
+}  // namespace
+
+Backend& backend() {
+  static CpuBackend instance;
+  return instance;
+}
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const InstructionSet* isa : supported()) names.emplace_back(isa->name);
+  return names;
+}
+
+std::string instruction_set() { return active.load()->name; }
+
+void use_instruction_set(const std::string& name) {
+  for (const InstructionSet* isa : supported())
+    if (name == isa->name) return active.store(isa);
+  refuse("this machine has no instruction set called '", name, "'");
+}
+
+}  // namespace tk::cpu

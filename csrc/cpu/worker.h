@@ -1,0 +1,43 @@
+// What passes between the CPU back end and the code that is compiled once per instruction set.
+// That code includes no standard header, so the linker has no inline functions to mix up.
+#pragma once
+
+#include "../engine/launch.h"
+
+namespace tk::cpu {
+
+// A thread's working memory, taken and given back in stack order.
+struct Stack {
+  static constexpr Index kAlignment = 64;
+  char* top;
+  char* end;
+
+  TK_FN void* take(Index bytes) {
+    bytes = (bytes + kAlignment - 1) & -kAlignment;
+    if (__builtin_expect(bytes > end - top, 0)) move_to_next_chunk(bytes);
+    top += bytes;
+    return top - bytes;
+  }
+
+ private:
+  void move_to_next_chunk(Index bytes);
+};
+
+// One thread's share of a launch.
+struct Share {
+  Index first, last;
+  void* gradients[kBlocks];  // zero on entry
+  double loss;
+  const int* run_lengths;  // [degree + 1][inputs + 1]
+  bool (*interrupted)(void* host);
+  void* host;
+};
+
+struct InstructionSet {
+  const char* name;
+  int tile_bytes;
+  void (*run_lanes)(const LaneLaunch&, Share&, Stack&);
+  void (*run_team)(const TeamLaunch&, Index team);
+};
+
+}  // namespace tk::cpu

@@ -1,0 +1,71 @@
+// The engine's view of a device, and of the program that calls it. Nothing here knows of torch.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "launch.h"
+
+namespace tk {
+
+using Buffer = std::shared_ptr<void>;
+
+// The services of the caller, for the length of one call.
+class Host {
+ public:
+  virtual ~Host() = default;
+
+  // Memory on the call's device. It may be let go as soon as the work that uses it is queued.
+  virtual Buffer allocate(Index bytes) = 0;
+  virtual int threads() const = 0;
+  virtual void parallel(int count, const std::function<void(int)>& body) = 0;
+  // Any thread may ask. Once it is true, the call's results are never looked at.
+  virtual bool interrupted() = 0;
+
+  int device = -1;         // the CUDA device's index
+  void* stream = nullptr;  // and the caller's stream on it
+};
+
+// What the planner needs to know of a device. Costs are in multiply-adds of a lane kernel.
+struct Costs {
+  double expansion_overhead;  // of expanding at all
+  double expansion_factor;    // of one multiply-add of the expansion
+  Index tape_bytes;           // checkpoint memory per slot
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual void run(Host& host, const LaneLaunch& launch) = 0;
+  virtual void run(Host& host, const TeamLaunch& launch) = 0;
+  virtual void zero(Host& host, void* memory, Index bytes) = 0;
+  virtual bool serves(int device, LaneKernel kernel, Dtype dtype, const Shape& shape) = 0;
+  virtual Costs costs(const Host& host, Dtype dtype) const = 0;
+
+  // How many rounds of an adaptive solve one launch may take; 0 for no bound. Only after a bounded
+  // launch does the engine call `read`, which waits for the device and copies to host memory.
+  virtual Index rounds_per_launch(Host& host, const LaneLaunch& launch) = 0;
+  virtual void read(Host& host, void* to, const void* from, Index bytes) = 0;
+};
+
+struct Context {
+  Backend& backend;
+  Host& host;
+  Dtype dtype;
+
+  Buffer reals(Index count) const { return host.allocate(count * byte_size(dtype)); }
+  Buffer doubles(Index count) const { return host.allocate(count * 8); }
+
+  void* advanced(const void* reals, Index count) const {
+    return const_cast<char*>(static_cast<const char*>(reals)) + count * byte_size(dtype);
+  }
+
+  template <class Kernel>
+  void run_teams(const typename Kernel::Args& args, Index teams = 1) const {
+    if (teams > 0)
+      backend.run(host, TeamLaunch{KernelId<Kernel>::value, dtype, &args, sizeof args, teams});
+  }
+};
+
+}  // namespace tk

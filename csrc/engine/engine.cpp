@@ -1,0 +1,216 @@
+#include "engine.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "limits.h"
+
+namespace tk {
+namespace {
+
+// An adaptive solve's length is not known beforehand; this only guides threads and plans.
+constexpr double kTypicalSlopes = 300;
+// Recomputing the forward pass, then a product each for the weights' and the input's gradient.
+constexpr double kBackwardPasses = 3;
+
+// One lane kernel's launch, with the expansion around it if the plan says so.
+template <class Kernel>
+class Job {
+ public:
+  Job(const Context& context, const BoundModel& model, const View& gx, Index samples,
+      double evaluations)
+      : context_(context), model_(model) {
+    Choices choices = model.choices;
+    for (int block = 0; block < kBlocks; ++block)
+      choices.wanted |= model.gradients[block] ? 1 << block : 0;
+    if (gx.data) choices.wanted |= kWantsInput;
+    shape_ = derive(choices);
+    launch.kernel = KernelId<Kernel>::value;
+    launch.dtype = context.dtype;
+    launch.shape = &shape_;
+    launch.args_bytes = sizeof(typename Kernel::Args);
+    launch.samples = samples;
+    launch.model_cost = model_cost(shape_);
+    launch.evaluations = evaluations;
+    std::copy_n(model.weights, kBlocks, launch.weights);
+    std::copy_n(model.gradients, kBlocks, launch.gradients);
+  }
+
+  // `x` is where the model will be evaluated, or where a solve starts.
+  void choose_plan(const View& x) {
+    const std::optional<Program> program = choose_expansion(context_, model_.plan, launch);
+    if (!program) return;
+    shape_ = expanded_shape(shape_);
+    const Index size = shape_.block_size[kCoefficients];
+    expansion_ = context_.reals(2 * size + shape_.block_size[kFrame]);
+    void* const frame = context_.advanced(expansion_.get(), 2 * size);
+    launch.weights[kCoefficients] = expansion_.get();
+    launch.weights[kFrame] = frame;
+    if (shape_.wanted & 1 << kCoefficients)
+      launch.gradients[kCoefficients] = context_.advanced(expansion_.get(), size);
+    launch.model_cost = model_cost(shape_);
+    expander_.emplace(context_, *program, model_.weights);
+    expander_->expand(expansion_.get(), frame, x, launch.samples);
+  }
+
+  void choose_plan(const Problem& problem) {
+    // The starts say nothing of sampled inputs, so they cannot place a frame for them.
+    if (shape_.drives == 0) return choose_plan(problem.y0);
+    require(model_.plan != Plan::kExpand || shape_.kind == kPolynomial,
+            "the expand plan cannot serve a solve with sampled inputs");
+  }
+
+  // The fewest levels of checkpoints that reverse `steps` steps within the device's budget.
+  Checkpoints reserve_tape(Index state_rows, Index steps) {
+    constexpr Index kLeastSlots = 64;  // enough for kMaxSteps
+    const Index budget = context_.backend.costs(context_.host, context_.dtype).tape_bytes;
+    const Index slots = std::max(kLeastSlots, budget / byte_size(context_.dtype) / state_rows);
+    int levels = 1;
+    while (std::pow(slots / levels, levels) < static_cast<double>(steps)) ++levels;
+    const Index radix = std::max<Index>(2, std::min(steps, slots / levels));
+    launch.tape_rows = radix * levels * state_rows;
+    return {static_cast<int>(radix), levels};
+  }
+
+  void run(const typename Kernel::Args& args) {
+    launch.args = &args;
+    context_.backend.run(context_.host, launch);
+    if (expander_ && launch.gradients[kCoefficients])
+      expander_->pull_back(launch.gradients[kCoefficients], model_.gradients);
+  }
+
+  LaneLaunch launch{};
+
+ private:
+  const Context& context_;
+  const BoundModel& model_;
+  Shape shape_;
+  Buffer expansion_;
+  std::optional<Expander> expander_;
+};
+
+double slopes_of(const BoundModel& model, const Problem& problem, Index substeps) {
+  return static_cast<double>(problem.intervals * substeps) * tableau(model.choices.method).stages;
+}
+
+View from_sample(const View& view, Index first, Index item_bytes) {
+  View moved = view;
+  if (view.data) moved.data = static_cast<char*>(view.data) + first * view.sample * item_bytes;
+  return moved;
+}
+
+TrainingSet minibatch(const Context& context, TrainingSet set, Index first, Index count) {
+  for (View* view : {&set.problem.y0, &set.problem.segments, &set.targets, &set.scale})
+    *view = from_sample(*view, first, byte_size(context.dtype));
+  set.problem.times = from_sample(set.problem.times, first, sizeof(double));
+  set.samples = std::min(count, set.samples - first);
+  return set;
+}
+
+}  // namespace
+
+void evaluate(const Context& context, const BoundModel& model, const View& x, const View& y,
+              Index samples) {
+  Job<Evaluate> job(context, model, {}, samples, 1);
+  job.choose_plan(x);
+  job.run({x, y});
+}
+
+void evaluate_backward(const Context& context, const BoundModel& model, const View& x,
+                       const View& gy, const View& gx, Index samples) {
+  Job<EvaluateBackward> job(context, model, gx, samples, kBackwardPasses);
+  job.choose_plan(x);
+  job.run({x, gy, gx});
+}
+
+void solve_fixed(const Context& context, const BoundModel& model, const Problem& problem,
+                 Index substeps, const View& y, Index samples) {
+  Job<FixedSolve> job(context, model, {}, samples, slopes_of(model, problem, substeps));
+  job.choose_plan(problem);
+  job.run({problem, substeps, y});
+}
+
+void solve_fixed_backward(const Context& context, const BoundModel& model, const Problem& problem,
+                          Index substeps, const View& gy, const View& gy0, Index samples) {
+  Job<FixedBackward> job(context, model, gy0, samples,
+                         (1 + kBackwardPasses) * slopes_of(model, problem, substeps));
+  job.choose_plan(problem);
+  job.run({problem, substeps, job.reserve_tape(model.choices.outputs, problem.intervals * substeps),
+           gy, gy0});
+}
+
+void solve_adaptive(const Context& context, const BoundModel& model, const Problem& problem,
+                    const Tolerances& tolerances, const View& y, int* status, double* reached,
+                    Index samples) {
+  Job<AdaptiveSolve> job(context, model, {}, samples, kTypicalSlopes);
+  job.choose_plan(problem);
+  AdaptiveSolve::Args args{problem,
+                           tolerances,
+                           0,
+                           tolerances.max_steps,
+                           {},
+                           y,
+                           status,
+                           reached,
+                           std::numeric_limits<double>::quiet_NaN()};
+  const Index rounds = context.backend.rounds_per_launch(context.host, job.launch);
+  if (rounds == 0 || samples == 0) return job.run(args);
+
+  const Buffer resume = context.reals(samples * adaptive_rows(model.choices.outputs));
+  args.resume = {resume.get(), 0, 1, samples};
+  std::vector<int> statuses(samples);
+  do {
+    args.last_round = args.first_round + rounds;
+    job.run(args);
+    args.first_round = args.last_round;
+    context.backend.read(context.host, statuses.data(), status, samples * Index{sizeof(int)});
+  } while (std::count(statuses.begin(), statuses.end(), kRunning) > 0 &&
+           !context.host.interrupted());
+}
+
+void solve_adaptive_backward(const Context& context, const BoundModel& model,
+                             const Problem& problem, const Tolerances& tolerances, const View& gy,
+                             const View& gy0, Index samples) {
+  Job<AdaptiveBackward> job(context, model, gy0, samples, (2 + kBackwardPasses) * kTypicalSlopes);
+  job.choose_plan(problem);
+  job.run({problem, tolerances,
+           job.reserve_tape(adaptive_rows(model.choices.outputs), tolerances.max_steps), gy, gy0});
+}
+
+void loss_and_gradient(const Context& context, const BoundModel& model, const TrainingSet& set,
+                       void* loss) {
+  const Index steps = set.substeps ? set.problem.intervals : 1;
+  const Targets targets{set.targets, set.scale,
+                        1.0 / static_cast<double>(set.samples * steps * model.choices.outputs)};
+  if (set.substeps == 0) {
+    Job<SampleLoss> job(context, model, {}, set.samples, 1 + kBackwardPasses);
+    job.launch.loss = loss;
+    job.choose_plan(set.problem.y0);
+    return job.run({set.problem.y0, targets});
+  }
+  Job<WindowLoss> job(context, model, {}, set.samples,
+                      (1 + kBackwardPasses) * slopes_of(model, set.problem, set.substeps));
+  job.launch.loss = loss;
+  job.choose_plan(set.problem);
+  job.run({set.problem, set.substeps, job.reserve_tape(model.choices.outputs, steps * set.substeps),
+           targets});
+}
+
+void adam_steps(const Context& context, const BoundModel& model, const TrainingSet& set,
+                AdamRun run) {
+  const Index batches = (set.samples + run.batch_size - 1) / run.batch_size;
+  for (Index step = 0; step < run.steps && !context.host.interrupted(); ++step) {
+    const Index first = (run.first_batch + step) % batches * run.batch_size;
+    loss_and_gradient(context, model, minibatch(context, set, first, run.batch_size),
+                      const_cast<void*>(run.update.loss));
+    // An interrupted loss is only a part of the sum, and must not pass for the best.
+    if (context.host.interrupted()) return;
+    context.run_teams<AdamUpdate>(run.update);
+    run.update.loss = context.advanced(run.update.loss, 1);
+    ++run.update.rate;
+  }
+}
+
+}  // namespace tk

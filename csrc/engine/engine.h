@@ -1,0 +1,50 @@
+// The operations, on raw memory and for any back end. Callers have checked the arrays' sizes.
+#pragma once
+
+#include "planner.h"
+
+namespace tk {
+
+// A model with its weights, and the gradients that are asked for (the others are null).
+struct BoundModel {
+  Choices choices;
+  Plan plan;
+  const void* weights[kBlocks];
+  void* gradients[kBlocks];
+};
+
+// Samples to fit: x against targets or, where substeps > 0, solves from problem.y0.
+struct TrainingSet {
+  Problem problem;
+  Index substeps;
+  View targets, scale;
+  Index samples;
+};
+
+struct AdamRun {
+  AdamUpdate::Args update;  // with the first step's rate and loss; later ones follow in memory
+  Index steps;
+  Index batch_size, first_batch;  // consecutive samples, round and round
+};
+
+// gx or gy0 is written if its data is not null.
+void evaluate(const Context&, const BoundModel&, const View& x, const View& y, Index samples);
+void evaluate_backward(const Context&, const BoundModel&, const View& x, const View& gy,
+                       const View& gx, Index samples);
+
+void solve_fixed(const Context&, const BoundModel&, const Problem&, Index substeps, const View& y,
+                 Index samples);
+void solve_fixed_backward(const Context&, const BoundModel&, const Problem&, Index substeps,
+                          const View& gy, const View& gy0, Index samples);
+
+void solve_adaptive(const Context&, const BoundModel&, const Problem&, const Tolerances&,
+                    const View& y, int* status, double* reached, Index samples);
+void solve_adaptive_backward(const Context&, const BoundModel&, const Problem&, const Tolerances&,
+                             const View& gy, const View& gy0, Index samples);
+
+// The mean of (scale · error)², and its gradient.
+void loss_and_gradient(const Context&, const BoundModel&, const TrainingSet&, void* loss);
+// The model's weights and gradients must lie in the run's vectors and gradient.
+void adam_steps(const Context&, const BoundModel&, const TrainingSet&, AdamRun);
+
+}  // namespace tk

@@ -1,0 +1,38 @@
+// Expanding a factorised model into monomial coefficients, and the reverse.
+#pragma once
+
+#include <optional>
+
+#include "backend.h"
+
+namespace tk {
+
+// Nothing if the expansion is past the limits.
+std::optional<Program> expansion_program(const Shape& shape);
+
+// The multiply-adds that running it takes.
+double expansion_cost(const Program& program);
+
+class Expander {
+ public:
+  Expander(const Context& context, const Program& program, const void* const* weights);
+
+  // Writes coefficients [outputs, monomials] in the model's own inputs.
+  void expand(void* coefficients);
+  // The same in a frame that suits the samples x, which it also writes.
+  void expand(void* coefficients, void* frame, const View& x, Index samples);
+  // After `expand`: adds to the non-null gradients what the coefficients' gradient owes them.
+  void pull_back(const void* given, void* const* gradients);
+  // On its own: the same for `rows` cotangents, into gradients that are `row_stride` apart.
+  void pull_back_rows(const void* given, Index rows, void* const* gradients, Index row_stride);
+
+ private:
+  void allocate(Index teams);
+  void run_backward(ExpandBackward::Args args, void* const* gradients, Index teams);
+
+  const Context& context_;
+  ExpansionArgs args_;
+  Buffer raised_, values_;
+};
+
+}  // namespace tk

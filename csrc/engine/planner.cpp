@@ -1,0 +1,73 @@
+#include "planner.h"
+
+#include "limits.h"
+
+namespace tk {
+namespace {
+
+// An elementwise product is bound by loads and stores, so it costs several multiply-adds.
+constexpr double kElementwise = 3;
+
+double polynomial_cost(const Shape& shape, double monomials) {
+  return (shape.outputs + kElementwise) * monomials +
+         2 * kElementwise * shape.inputs * shape.degree;
+}
+
+bool has_weight_gradients(const Shape& shape) { return shape.wanted & ~kWantsInput; }
+
+}  // namespace
+
+double model_cost(const Shape& shape) {
+  if (shape.sensitivities)
+    return polynomial_cost(shape, shape.monomials) +
+           static_cast<double>(shape.block_size[kDerivatives]) +
+           kElementwise * shape.states * shape.outputs;
+  if (shape.monomials) return polynomial_cost(shape, shape.monomials);
+  double weights = 0;
+  for (int block = 0; block < kModelBlocks; ++block)
+    weights += static_cast<double>(shape.block_size[block]);
+  if (shape.kind == kPiNet) return weights + 2 * kElementwise * shape.degree * shape.rank[0];
+  return weights +
+         kElementwise * shape.groups * (shape.partial_rows + shape.product_rows + shape.total_rank);
+}
+
+Shape expanded_shape(const Shape& shape) {
+  Choices choices = shape;
+  choices.expanded = 1;
+  if (has_weight_gradients(shape)) choices.wanted |= 1 << kCoefficients;
+  return derive(choices);
+}
+
+std::optional<Program> choose_expansion(const Context& context, Plan plan,
+                                        const LaneLaunch& launch) {
+  const Shape& shape = *launch.shape;
+  if (plan == Plan::kContract || shape.kind == kPolynomial || launch.samples == 0)
+    return std::nullopt;
+  const Costs costs = context.backend.costs(context.host, context.dtype);
+  // Without the input's gradient, a polynomial's backward pass is no dearer than its forward pass.
+  const double discount =
+      launch.kernel == LaneKernel::SampleLoss                                          ? 0.5
+      : launch.kernel == LaneKernel::EvaluateBackward && !(shape.wanted & kWantsInput) ? 0.33
+                                                                                       : 1;
+  const double saving =
+      (launch.model_cost - discount * polynomial_cost(shape, monomials_of(shape))) *
+      launch.evaluations * static_cast<double>(launch.samples);
+  // A solve's frame comes from its starts, and too few of them say nothing of where it will go.
+  const bool probed = launch.samples >= Expand::kProbes;
+  if (plan == Plan::kAuto && (saving < costs.expansion_overhead || !probed)) return std::nullopt;
+
+  const std::optional<Program> program = expansion_program(shape);
+  const bool serves = program && context.backend.serves(context.host.device, launch.kernel,
+                                                        context.dtype, expanded_shape(shape));
+  if (plan == Plan::kExpand) {
+    require(serves, "the expand plan cannot serve this model: it has too many monomials");
+    return program;
+  }
+  if (!serves) return std::nullopt;
+  const double passes = has_weight_gradients(shape) ? 2.5 : 1;
+  const double price =
+      costs.expansion_overhead + passes * costs.expansion_factor * expansion_cost(*program);
+  return saving > price ? program : std::nullopt;
+}
+
+}  // namespace tk

@@ -1,0 +1,126 @@
+// PiNet, the CPD Hadamard recursion. With u_j = U_j x, and a bias in every map:
+//   v1        s_j = C_j (u_j * (s_(j-1) + 1)),  s_0 = 0
+//   ccp       s_j = u_j * s_(j-1) + s_(j-1),    s_1 = u_1
+//   ncp       s_j = u_j * (S_j s_(j-1)),        s_1 = u_1;  ncp_skip adds s_(j-1)
+// and y = O s_n. `inner` is the bracket: C_j's argument in v1, S_j's result in ncp.
+#pragma once
+
+#include "../lane.h"
+
+namespace tk {
+
+template <class Lane>
+struct PiNet {
+  using Value = typename Lane::Value;
+
+  static TK_STAGE void forward(Lane& lane, const Value* x, Value* y) {
+    TK_SHAPE;
+    TK_ROWS(state, shape.rank[0]);
+    TK_ROWS(u, shape.rank[0]);
+    TK_ROWS(inner, shape.rank[0]);
+    TK_UNROLL for (int layer = 0; layer < shape.degree; ++layer) {
+      begin_layer(lane, layer, x, state, u, inner);
+      end_layer(lane, layer, state, u, inner, state);
+    }
+    lane.apply(output(shape), state, y);
+  }
+
+  // Sums the weights' gradients for the cotangent gy, and writes x's to gx unless that is null.
+  static TK_STAGE void backward(Lane& lane, const Value* x, const Value* gy, Value* gx) {
+    TK_SHAPE;
+    TK_ROWS(states, shape.rank[0] * shape.degree);
+    TK_ROWS(us, shape.rank[0] * (Lane::kScarceRows ? 1 : shape.degree));
+    TK_ROWS(inners, shape.rank[0] * (Lane::kScarceRows ? 1 : shape.degree));
+    const int width = shape.rank[0], kept = Lane::kScarceRows ? 0 : width;
+    TK_UNROLL for (int layer = 0; layer < shape.degree; ++layer) {
+      const Value* before = states + greater(layer - 1, 0) * width;
+      Value *u = us + layer * kept, *inner = inners + layer * kept;
+      begin_layer(lane, layer, x, before, u, inner);
+      end_layer(lane, layer, before, u, inner, states + layer * width);
+    }
+    Value* const gstate = states + (shape.degree - 1) * width;
+    lane.accumulate(output(shape), gy, gstate);
+    lane.template apply_transposed<false>(output(shape), gy, gstate);
+    if (gx) zero_rows(gx, shape.inputs);
+    TK_UNROLL for (int layer = shape.degree - 1; layer >= 0; --layer) {
+      const Value* before = states + greater(layer - 1, 0) * width;
+      Value *u = us + layer * kept, *inner = inners + layer * kept;
+      if (Lane::kScarceRows) begin_layer(lane, layer, x, before, u, inner);
+      reverse_layer(lane, layer, before, u, inner, gstate);
+      lane.accumulate(input(shape, layer), u, x);
+      if (gx) lane.template apply_transposed<true>(input(shape, layer), u, gx);
+    }
+  }
+
+ private:
+  static TK_FN Map input(const Shape& shape, int layer) {
+    const int row = layer * shape.rank[0];
+    return {shape.rank[0], shape.inputs, kInputWeight, row * shape.inputs, kInputBias, row};
+  }
+
+  static TK_FN Map mix(const Shape& shape, int layer) {
+    const int width = shape.rank[0], row = (shape.variant == kV1 ? layer : layer - 1) * width;
+    return {width, width, kMixWeight, row * width, kMixBias, row};
+  }
+
+  static TK_FN Map output(const Shape& shape) {
+    return {shape.outputs, shape.rank[0], kOutputWeight, 0, kOutputBias, 0};
+  }
+
+  static TK_LANE_FN void begin_layer(Lane& lane, int layer, const Value* x, const Value* before,
+                                     Value* u, Value* inner) {
+    TK_SHAPE;
+    lane.apply(input(shape, layer), x, u);
+    if (shape.variant == kV1) {
+      if (layer == 0) return copy_rows(inner, u, shape.rank[0]);
+      TK_UNROLL for (int i = 0; i < shape.rank[0]; ++i) inner[i] = u[i] * (before[i] + Value(1));
+    } else if (shape.variant != kCcp && layer > 0) {
+      lane.apply(mix(shape, layer), before, inner);
+    }
+  }
+
+  static TK_LANE_FN void end_layer(Lane& lane, int layer, const Value* before, const Value* u,
+                                   const Value* inner, Value* after) {
+    TK_SHAPE;
+    if (shape.variant == kV1) return lane.apply(mix(shape, layer), inner, after);
+    if (layer == 0) return copy_rows(after, u, shape.rank[0]);
+    const Value* gate = shape.variant == kCcp ? before : inner;
+    TK_UNROLL for (int i = 0; i < shape.rank[0]; ++i) after[i] =
+        shape.variant == kNcp ? u[i] * gate[i] : u[i] * gate[i] + before[i];
+  }
+
+  // Takes gstate back through one layer, and replaces u by its cotangent.
+  static TK_LANE_FN void reverse_layer(Lane& lane, int layer, const Value* before, Value* u,
+                                       Value* inner, Value* gstate) {
+    TK_SHAPE;
+    const int width = shape.rank[0];
+    if (shape.variant == kV1) {
+      lane.accumulate(mix(shape, layer), gstate, inner);
+      lane.template apply_transposed<false>(mix(shape, layer), gstate, inner);
+      if (layer == 0) return copy_rows(u, inner, width);
+      TK_UNROLL for (int i = 0; i < width; ++i) {
+        gstate[i] = inner[i] * u[i];
+        u[i] = inner[i] * (before[i] + Value(1));
+      }
+    } else if (layer == 0) {
+      copy_rows(u, gstate, width);
+    } else if (shape.variant == kCcp) {
+      TK_UNROLL for (int i = 0; i < width; ++i) {
+        const Value g = gstate[i];
+        gstate[i] = g * u[i] + g;
+        u[i] = g * before[i];
+      }
+    } else {
+      TK_UNROLL for (int i = 0; i < width; ++i) {
+        const Value gu = gstate[i] * inner[i];
+        inner[i] = gstate[i] * u[i];
+        u[i] = gu;
+      }
+      lane.accumulate(mix(shape, layer), inner, before);
+      if (shape.variant == kNcp) zero_rows(gstate, width);
+      lane.template apply_transposed<true>(mix(shape, layer), inner, gstate);
+    }
+  }
+};
+
+}  // namespace tk

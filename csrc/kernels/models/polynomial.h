@@ -1,0 +1,75 @@
+// The dense polynomial y = C m(x), with the monomials in the order 1, x, y, x², xy, y², ...
+//
+// In that order, the monomials of one degree that hold no variable before x_i are the last of
+// their degree. x_i times that run gives the next run of the degree above, so no table is needed.
+#pragma once
+
+#include "../lane.h"
+
+namespace tk {
+
+template <class Lane>
+struct Polynomial {
+  using Value = typename Lane::Value;
+
+  static TK_STAGE void forward(Lane& lane, const Value* x, Value* y) {
+    TK_SHAPE;
+    TK_ROWS(monomials, shape.monomials);
+    fill_monomials(lane, x, monomials);
+    lane.apply(coefficients(shape), monomials, y);
+  }
+
+  // Sums the coefficients' gradient for the cotangent gy, and writes x's to gx unless that is null.
+  static TK_STAGE void backward(Lane& lane, const Value* x, const Value* gy, Value* gx) {
+    TK_SHAPE;
+    TK_ROWS(monomials, shape.monomials);
+    fill_monomials(lane, x, monomials);
+    lane.accumulate(coefficients(shape), gy, monomials);
+    if (gx) input_gradient(lane, x, gy, monomials, gx);
+  }
+
+  static TK_FN Map coefficients(const Shape& shape) {
+    return {shape.outputs, shape.monomials, kCoefficients, 0, kNoBlock, 0};
+  }
+
+  static TK_LANE_FN void fill_monomials(Lane& lane, const Value* x, Value* monomials) {
+    TK_SHAPE;
+    monomials[0] = Value(1);
+    int end = 1;
+    TK_UNROLL for (int below = 0; below < shape.degree; ++below) {
+      const int parents_end = end;
+      TK_UNROLL for (int i = 0; i < shape.inputs; ++i) {
+        const int count = lane.run_length(shape.inputs - i, below);
+        kronecker(monomials + end, x + i, 1, monomials + parents_end - count, count);
+        end += count;
+      }
+    }
+  }
+
+ private:
+  static TK_LANE_FN void input_gradient(Lane& lane, const Value* x, const Value* gy,
+                                        const Value* monomials, Value* gx) {
+    TK_SHAPE;
+    TK_ROWS(gmonomials, shape.monomials);
+    lane.template apply_transposed<false>(coefficients(shape), gy, gmonomials);
+    zero_rows(gx, shape.inputs);
+    int end = shape.monomials;
+    TK_UNROLL for (int below = shape.degree - 1; below >= 0; --below) {
+      const int parents_end = end - lane.run_length(shape.inputs, below + 1);
+      TK_UNROLL for (int i = shape.inputs - 1; i >= 0; --i) {
+        const int count = lane.run_length(shape.inputs - i, below);
+        const Value variable = x[i];
+        Value sum = gx[i];
+        TK_UNROLL for (int j = count; j > 0; --j) {
+          const Value g = gmonomials[end - j];
+          sum += g * monomials[parents_end - j];
+          gmonomials[parents_end - j] += g * variable;
+        }
+        gx[i] = sum;
+        end -= count;
+      }
+    }
+  }
+};
+
+}  // namespace tk
