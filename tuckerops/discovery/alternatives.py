@@ -1,0 +1,35 @@
+"""The best model of each size."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tuckerops.discovery.fitting import Fit, refine
+from tuckerops.discovery.model import Model
+from tuckerops.discovery.selection import SHORT_MEMORY, Selector
+from tuckerops.discovery.subsets import cheapest, search_by_size
+
+_EXTRA_TERMS = 2
+
+
+def best_of_each_size(selector: Selector, fit: Fit) -> list[Model]:
+    """From one term to a few more than `fit` has, whose own model stands for its size.
+
+    The others are fitted with a short memory: most are too wrong to follow a whole trajectory.
+    """
+    size = len(fit.model.terms)
+    if len(fit.model.structure.open_rows) == 0:
+        return [fit.model]
+    try:
+        survey, substeps = selector.survey(replace(fit, memory=SHORT_MEMORY))
+    except np.linalg.LinAlgError:
+        return [fit.model]
+    # The price of a term only breaks ties here, in favour of the lower degree.
+    costs = search_by_size(survey.problem, survey.used, size + _EXTRA_TERMS)
+    models = {size: fit.model}
+    for count in sorted({len(subset) for subset in costs} - {0, size}):
+        selector.progress(f"fitting the best model of {count} terms")
+        start = survey.start(cheapest({s: cost for s, cost in costs.items() if len(s) == count}))
+        trial = refine(selector.grid, start, iterations=4, tolerance=20.0, substeps=substeps)
+        models[count] = trial.model
+    return [models[count] for count in sorted(models)]

@@ -1,0 +1,115 @@
+"""Says in words what the data leave open."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tuckerops.discovery.fitting import Fit
+from tuckerops.discovery.grid import Grid
+from tuckerops.discovery.model import Model
+from tuckerops.discovery.subsets import Costs, Problem, cheapest
+from tuckerops.ops.monomials import monomial_count, monomial_exponents
+from tuckerops.polynomial import Polynomial
+from tuckerops.polynomial.notation import text_monomials, text_name
+from tuckerops.polynomial.terms import monomial_blocks
+
+_POINTS = 2000
+_MAX_MONOMIALS = 100
+
+
+def rival_notes(
+    model: Model, rivals: list[Model], variables: Sequence[str], outputs: Sequence[str]
+) -> list[str]:
+    structure = model.structure
+
+    def listed(terms: np.ndarray) -> str:
+        monomials, rows = np.divmod(terms, structure.states)
+        labels = text_monomials(structure.exponents[monomials], variables)
+        sides = [text_name(outputs[row - structure.first_row]) for row in rows]
+        return ", ".join(f"{a or 'a constant'} in {b}" for a, b in zip(labels, sides, strict=True))
+
+    notes = []
+    for rival in rivals:
+        lost, gained = (
+            np.setdiff1d(model.terms, rival.terms),
+            np.setdiff1d(rival.terms, model.terms),
+        )
+        if len(lost) and len(gained):
+            notes.append(f"The data cannot tell {listed(lost)} from {listed(gained)}.")
+        elif len(lost):
+            notes.append(f"The data fit almost as well without {listed(lost)}.")
+    return notes[:3]
+
+
+def parameter_notes(parameters: dict[str, float], errors: dict[str, float]) -> list[str]:
+    loose = [name for name, value in parameters.items() if not errors[name] < abs(value)]
+    return [f"The data do not determine {', '.join(loose)}."] if loose else []
+
+
+def conservation_notes(
+    grid: Grid, fit: Fit, white: bool, degree: int, variables: Sequence[str]
+) -> list[str]:
+    """Looks for a polynomial of degree 1 or 2 that the data keep constant, to within their noise.
+
+    Any multiple of such a law can be added to an equation without changing the fit.
+    """
+    links = np.unique(np.linspace(0, len(grid.left) - 1, _POINTS).astype(int))
+    nodes = grid.left[links]
+    points = np.hstack([grid.values[nodes], grid.inputs[links, :, 0]])
+    points[:, : grid.states] = np.where(grid.observed, grid.values, fit.path)[nodes]
+    # A misfit is not noise: there the model-free estimate is the fair yardstick.
+    noise = fit.noise if white else np.minimum(fit.noise, grid.noise)
+    errors = np.full(points.shape, 1e-9)
+    errors[:, : grid.states] = noise * np.sqrt(grid.spread[nodes])
+    for law_degree in range(1, min(degree, 2) + 1):
+        count = monomial_count(len(variables), law_degree)
+        if count > min(_MAX_MONOMIALS, len(points) / 1.2):
+            break
+        exponents = monomial_exponents(len(variables), law_degree)
+        law = _constant_polynomial(exponents, points, errors)
+        if law is not None:
+            law /= np.exp(exponents @ np.log(grid.scale))
+            law /= law[np.flatnonzero(law[1:])[0] + 1]
+            side = Polynomial(exponents[1:], law[1:], variables).expressions(3)[0]
+            return [
+                f"The data obey {side} = {0 - law[0]:.3g} to within their noise, so the equations "
+                "are not unique; these are the sparsest of the equivalent ones."
+            ]
+    return []
+
+
+def _constant_polynomial(
+    exponents: np.ndarray, points: np.ndarray, errors: np.ndarray
+) -> np.ndarray | None:
+    """Taubin's fit: the polynomial whose zero set is nearest the points, in units of their noise."""
+
+    def monomials(x: np.ndarray) -> np.ndarray:
+        return np.vstack(list(monomial_blocks(exponents[1:], x)))
+
+    values = monomials(points)
+    centred = values - values.mean(axis=0)
+    nudges = [errors * unit for unit in np.eye(points.shape[1])]
+    slopes = np.vstack([(monomials(points + d) - monomials(points - d)) / 2 for d in nudges])
+    floor = 1e-12 * np.eye(values.shape[1])
+    root = np.linalg.qr(np.vstack([slopes, floor]), mode="r")
+    _, distances, directions = np.linalg.svd(centred @ np.linalg.inv(root), full_matrices=False)
+    if distances[-1] > 1 + 3 / np.sqrt(len(points)) + 0.1:
+        return None
+    law = np.linalg.solve(root, directions[-1])
+
+    # Keep the largest term, and of the others only those that the law needs.
+    lead = int(np.abs(law * np.sqrt((centred**2).sum(axis=0) + (slopes**2).sum(axis=0))).argmax())
+    others = np.delete(np.arange(len(law)), lead)
+    unit = np.linalg.norm(slopes @ law / law[lead]) / np.sqrt(len(points)) + 1e-12
+    matrix = np.vstack([centred, floor]) / unit
+    problem, costs = (
+        Problem(matrix[:, others], matrix[:, lead], np.full(len(others), 25.0)),
+        Costs(),
+    )
+    if len(others):
+        problem.descend(problem.eliminate(tuple(range(len(others))))[-1], costs)
+        others = others[list(cheapest(costs))]
+    law = np.zeros(len(law))
+    law[lead] = 1.0
+    law[others] = -np.linalg.lstsq(centred[:, others], centred[:, lead], rcond=None)[0]
+    return np.r_[-values.mean(axis=0) @ law, law]

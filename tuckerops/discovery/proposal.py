@@ -1,0 +1,62 @@
+"""The first equations, from the weak form."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from tuckerops.discovery.defects import weak_defects
+from tuckerops.discovery.fitting import Fit
+from tuckerops.discovery.grid import Grid
+from tuckerops.discovery.model import Model, Structure
+from tuckerops.discovery.regression import Regression, Triangle
+from tuckerops.discovery.survey import Survey, widened
+
+_MEMORY = 4.0
+# How much less than a reading the smooth estimate of a missing cell counts.
+_FILLED_SPREAD = 25.0
+_RESTARTS = 24
+
+
+def propose(grid: Grid, structure: Structure, degree: int, max_terms: int | None) -> list[Model]:
+    """A few models to start from, the most promising first."""
+    # The weak form takes rates and missing cells from the smooth estimate, as if they were read.
+    missing = np.tile(~(grid.observed | grid.exact)[:, : grid.columns], grid.order)
+    spread = grid.spread * np.where(missing, _FILLED_SPREAD, 1.0)
+    complete = replace(grid, observed=~grid.exact, spread=spread)
+    empty = Model(structure, _first_parameters(complete, structure), np.empty(0, int), np.empty(0))
+    fit, used = widened(Fit(empty, grid.smooth, grid.noise, _MEMORY), degree)
+    survey = Survey(complete, fit, weak_defects(grid, fit.model), used)
+    subsets = [*list(survey.ranking(max_terms))[:3], ()]
+    return [survey.start(subset).model for subset in subsets]
+
+
+def _first_parameters(grid: Grid, structure: Structure) -> np.ndarray:
+    """Zeros if the given equations are linear in their parameters, else the best of many starts."""
+    count, skip = len(structure.equations.parameters), structure.first_row
+    starts = 10 ** np.random.default_rng(0).normal(0, 2, (_RESTARTS, count))
+    starts[0] = 1.0
+    if np.allclose(structure.given(starts[0])[1], structure.given(starts[1])[1], atol=0):
+        return np.zeros(count)
+
+    # Regress on the terms as if their coefficients were free, then search within that small problem.
+    terms = structure.given_terms[skip:]
+    defects = weak_defects(grid, Model(structure, starts[0], terms, np.zeros(len(terms))))
+    regression = Regression(grid, defects, grid.smooth, grid.noise, _MEMORY)
+    triangle = Triangle(regression.design[count:], regression.residual)
+    matrix = triangle.matrix * triangle.norms
+
+    def residual(parameters: np.ndarray) -> np.ndarray:
+        return matrix @ structure.given(parameters)[0][skip:] + triangle.target
+
+    def jacobian(parameters: np.ndarray) -> np.ndarray:
+        return matrix @ structure.given(parameters)[1][skip:]
+
+    best, lowest = starts[0], np.inf
+    for start in starts:
+        if np.isfinite(residual(start)).all():
+            found = least_squares(residual, start, jacobian, x_scale="jac", max_nfev=60)
+            # On a tie the earlier start wins, so that an unidentified parameter stays near 1.
+            if found.cost < 0.999 * lowest - 0.5:
+                best, lowest = found.x, found.cost
+    return best

@@ -1,0 +1,120 @@
+"""Turns a fit into a result in the user's units."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tuckerops.discovery.alternatives import best_of_each_size
+from tuckerops.discovery.ambiguity import conservation_notes, parameter_notes, rival_notes
+from tuckerops.discovery.fitting import Fit
+from tuckerops.discovery.grid import Grid
+from tuckerops.discovery.measurements import Measurements
+from tuckerops.discovery.model import Model
+from tuckerops.discovery.regression import EXACT
+from tuckerops.discovery.result import Alternative, Discovery
+from tuckerops.discovery.selection import Choice, Selector
+from tuckerops.discovery.validation import Trials, judge
+from tuckerops.polynomial import Polynomial
+
+_DIGITS = (5, 12)
+# Residuals far under the noise floor leave only integration error beyond this many digits.
+_CLEAN_DIGITS = 7
+
+
+@dataclass(frozen=True)
+class Reporter:
+    data: Measurements
+    grid: Grid
+    variables: tuple[str, ...]
+    interpolation: str
+
+    @property
+    def outputs(self) -> list[str]:
+        return [name + "'" * self.grid.order for name in self.data.names]
+
+    def result(self, fit: Fit, selector: Selector, choice: Choice) -> Discovery:
+        """`fit` is on all the data; `choice` is on the part that `selector` searched."""
+        grid, structure = self.grid, fit.model.structure
+        selector.progress("testing free runs")
+        trials = Trials(grid, fit)
+        judgement = judge(grid, fit, trials)
+        model = _rounded(fit)
+        polynomial = self._polynomial(model).rounded(_DIGITS[1])
+        alternatives = [
+            Alternative(
+                len(other.terms),
+                polynomial if other is choice.fit.model else self._polynomial(other).rounded(6),
+                self._error(trials, model if other is choice.fit.model else other),
+            )
+            for other in best_of_each_size(selector, choice.fit)
+        ]
+        names = structure.equations.parameters
+        root = np.hstack([judgement.root_covariance, np.diag(model.unknowns - fit.model.unknowns)])
+        parameters = dict(zip(names, model.parameters.tolist(), strict=True))
+        errors = dict(zip(names, np.linalg.norm(root, axis=1).tolist(), strict=False))
+        notes = parameter_notes(parameters, errors)
+        if len(structure.open_rows) and judgement.verdict != "does not fit":
+            notes += conservation_notes(grid, fit, judgement.white, selector.degree, self.variables)
+            notes += rival_notes(model, choice.rivals, self.variables, self.outputs)
+        if fit.memory < EXACT:
+            notes.append(
+                "No single run follows a whole trajectory, so the coefficients are fitted to "
+                f"stretches of about {fit.memory:.0f} samples."
+            )
+        first = np.flatnonzero(np.diff(grid.trajectory, prepend=-1))
+        return Discovery(
+            polynomial=polynomial,
+            stderr=self._stderr(model, root),
+            parameters=parameters,
+            parameter_stderr=errors,
+            verdict=judgement.verdict,
+            notes=notes,
+            holdout_error=judgement.errors,
+            noise=(fit.noise * grid.scale[: grid.states])[: grid.columns],
+            starts=np.where(grid.exact, grid.values, fit.path)[first] * grid.scale[: grid.states],
+            start_times=grid.start_times,
+            alternatives=alternatives,
+            order=grid.order,
+            interpolation=self.interpolation,
+            times=[run.times for run in self.data.trajectories],
+            values=[run.values for run in self.data.trajectories],
+            inputs=[run.inputs for run in self.data.trajectories],
+            scale=grid.scale[: grid.states],
+        )
+
+    def _error(self, trials: Trials, model: Model) -> float:
+        variance = self.grid.deviation[: self.grid.columns] ** 2
+        return float(np.sqrt((trials.error(trials.forecast(model)) / variance).mean()))
+
+    def _in_user_units(self, model: Model, table: np.ndarray) -> np.ndarray:
+        structure = model.structure
+        units = structure.units[: table.size].reshape(-1, structure.states).T
+        return (table / units)[structure.first_row :]
+
+    def _polynomial(self, model: Model) -> Polynomial:
+        coefficients = self._in_user_units(model, model.coefficients)
+        exponents = model.structure.exponents[: coefficients.shape[1]]
+        return Polynomial(exponents, coefficients, self.variables, self.outputs)
+
+    def _stderr(self, model: Model, root: np.ndarray) -> np.ndarray:
+        monomials, rows = np.divmod(model.varying_terms, self.grid.states)
+        table = np.zeros_like(model.coefficients)
+        table[rows, monomials] = np.linalg.norm(
+            model.by_unknown(np.eye(len(rows))).T @ root, axis=1
+        )
+        return self._in_user_units(model, table)
+
+
+def _rounded(fit: Fit) -> Model:
+    """The model without digits that change no residual, so that it can be printed whole."""
+    assert fit.design is not None
+    model, count = fit.model, len(fit.model.parameters)
+    units = np.r_[np.ones(count), model.structure.units[model.terms]]
+    resolution = np.abs(model.unknowns) * np.linalg.norm(fit.design, axis=1)
+    digits: Any = np.clip(np.ceil(np.log10(resolution + 1)) + 1, *_DIGITS).astype(int)
+    if fit.squares < 0.01 * fit.design.shape[1]:
+        digits = np.minimum(digits, _CLEAN_DIGITS)
+    pairs = zip(model.unknowns / units, digits, strict=True)
+    unknowns = np.array([float(f"{value:.{n}g}") for value, n in pairs]) * units
+    return replace(model, parameters=unknowns[:count], values=unknowns[count:])

@@ -1,0 +1,42 @@
+"""Integrates discovered equations."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from tuckerops import ops
+from tuckerops.discovery.measurements import filled
+from tuckerops.ode.inputs import input_segments
+from tuckerops.ops.architecture import Architecture
+
+if TYPE_CHECKING:
+    from tuckerops.discovery.result import Discovery
+
+
+def free_run(
+    result: Discovery, start: np.ndarray, times: np.ndarray, inputs: np.ndarray
+) -> np.ndarray:
+    """The states [T, S] from start [S] under inputs [T, U]; NaN from where the run fails."""
+    if len(times) == 1:
+        return start[None].copy()
+    # In units of the data, one absolute tolerance suits every state.
+    scale = result.scale
+    system = result.system.transformed(np.r_[scale, np.ones(inputs.shape[1])], 0.0, 1 / scale)
+    degree = max(system.degree, 1)
+    t, segments = torch.from_numpy(times - times[0]), None
+    if inputs.shape[1]:
+        segments = input_segments(t, torch.from_numpy(filled(times, inputs)), result.interpolation)
+    states, _, _ = ops.adaptive_solve(
+        Architecture.polynomial(system.in_features, len(scale), degree),
+        [torch.from_numpy(system.dense(degree))],
+        torch.from_numpy(start / scale)[None],
+        t,
+        inputs=segments,
+        rtol=1e-10,
+        atol=1e-14,
+        max_steps=2_000_000 + 100 * len(times),
+    )
+    return states[:, 0].numpy() * scale

@@ -1,0 +1,49 @@
+"""A first, model-free estimate of each column's signal and noise."""
+
+import numpy as np
+from scipy.linalg import cho_solve_banded, cholesky_banded
+
+_WIDTH = 4  # samples in a third difference
+_STIFFNESSES = 10.0 ** np.arange(-3, 10)
+# The weight of a missing cell's stand-in, which keeps long gaps and loose ends tame.
+_STAND_IN = 1e-5
+
+
+class Smoother:
+    """Whittaker's smoother on uneven times, as stiff as the marginal likelihood prefers.
+
+    times [N] holds several pieces end to end; piece [N] says which, and none affects another.
+    """
+
+    def __init__(self, times: np.ndarray, piece: np.ndarray) -> None:
+        first = np.flatnonzero(piece[: 1 - _WIDTH] == piece[_WIDTH - 1 :])
+        self._nodes = first[:, None] + np.arange(_WIDTH)
+        window = times[self._nodes]
+        divided = 1 / (window[:, :, None] - window[:, None, :] + np.eye(_WIDTH)).prod(axis=2)
+        self._differences = divided / np.linalg.norm(divided, axis=1, keepdims=True)
+        self._band = np.zeros((_WIDTH, len(times)))
+        for j, i in zip(*np.triu_indices(_WIDTH), strict=True):
+            self._band[i - j, first + j] += self._differences[:, i] * self._differences[:, j]
+
+    def __call__(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+        """The smooth values [N] and the noise at weight 1. Weight 0 marks a stand-in value."""
+        freedom = len(self._nodes) - np.count_nonzero(weights == 0)
+        if freedom < 2:
+            return values, 0.1 * float(values.std())
+        weights = np.where(weights > 0, weights, _STAND_IN * weights[weights > 0].min())
+        mean = values.mean()
+        trials = [self._trial(values - mean, weights, each, freedom) for each in _STIFFNESSES]
+        _, smooth, variance = min(trials, key=lambda trial: trial[0])
+        return smooth + mean, float(np.sqrt(variance))
+
+    def _trial(
+        self, values: np.ndarray, weights: np.ndarray, stiffness: float, freedom: int
+    ) -> tuple[float, np.ndarray, float]:
+        band = stiffness * self._band
+        band[0] = band[0] * (1 + 1e-14) + weights
+        factor = cholesky_banded(band, lower=True, check_finite=False)
+        smooth = cho_solve_banded((factor, True), weights * values, check_finite=False)
+        roughness = ((smooth[self._nodes] * self._differences).sum(axis=1) ** 2).sum()
+        variance = (weights @ (values - smooth) ** 2 + stiffness * roughness) / freedom + 1e-300
+        volume = 2 * np.log(factor[0]).sum() - len(self._nodes) * np.log(stiffness)
+        return freedom * np.log(variance) + volume, smooth, variance

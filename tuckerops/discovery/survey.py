@@ -1,0 +1,105 @@
+"""Every candidate term, linearised about one fit, so that any subset can be priced at once."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tuckerops.discovery.defects import Defects
+from tuckerops.discovery.fitting import Fit
+from tuckerops.discovery.grid import Grid
+from tuckerops.discovery.regression import Regression, Triangle, correlation_time, estimate_noise
+from tuckerops.discovery.subsets import Costs, Problem, Subset, cheapest, search, search_by_size
+
+# Where no candidate explains a correlated residual, a term must remove this share of it.
+_WORTHWHILE = 0.05
+
+
+class Survey:
+    """`defects` belong to `fit`, whose model is widened to all candidates; `used` are its own."""
+
+    def __init__(self, grid: Grid, fit: Fit, defects: Defects, used: Subset) -> None:
+        self._grid, self._fit, self.used = grid, fit, used
+        model = fit.model
+        self._fixed = np.arange(len(model.parameters))
+        # Noise is judged by what all terms together leave, if the data can spare that many.
+        self._rich = grid.freedom - len(model.unknowns) >= max(8, grid.freedom / 4)
+        judges = np.arange(len(model.unknowns)) if self._rich else self._columns(used)
+        self.noise = fit.noise
+        for attempts_left in range(3, -1, -1):
+            residual, noise = self._whiten(defects, judges)
+            change = np.log(noise / self.noise)
+            if np.abs(change).max() < 0.25 or not attempts_left:
+                break
+            self.noise = noise
+        self.dispersion = float(np.exp(2 * change.mean()))
+        penalty = self.dispersion * self._penalties(residual, grid.freedom - len(judges))
+        target = self._triangle.matrix @ (model.unknowns * self._triangle.norms)
+        target -= self._triangle.target
+        whole = Problem(self._triangle.matrix, target, np.r_[0.0 * self._fixed, penalty])
+        self.problem = whole.given(self._fixed, np.arange(len(self._fixed), len(model.unknowns)))
+
+    def _columns(self, subset: Subset) -> np.ndarray:
+        return np.r_[self._fixed, len(self._fixed) + np.array(subset, dtype=int)]
+
+    def _whiten(self, defects: Defects, judges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whitens with the present noise. Returns the judges' residual and the noise it shows."""
+        fit = self._fit
+        self._regression = Regression(self._grid, defects, fit.path, self.noise, fit.memory)
+        design, residual = self._regression.design, self._regression.residual
+        self._triangle = Triangle(design, residual)
+        if self._rich:
+            residual = residual + self._triangle.step() @ design
+        elif self.used:
+            residual = residual + Triangle(design[judges], residual).step() @ design[judges]
+        else:
+            return 0 * residual, self.noise
+        _, squares = self._regression.path_step(residual)
+        return residual, estimate_noise(self._grid, self.noise, squares, len(judges))
+
+    def _penalties(self, residual: np.ndarray, freedom: int) -> np.ndarray:
+        """The sum of squares that each term must remove: BIC, on the effective sample size."""
+        model, freedom = self._fit.model, max(freedom, 2)
+        redundancy = correlation_time(self._grid, residual)
+        penalty = redundancy * (
+            np.log(freedom / redundancy) + model.structure.complexity(model.terms)
+        )
+        penalty = np.maximum(penalty, 4.0)
+        if self._rich:
+            # The noise level is an estimate too, as in an F test.
+            penalty = freedom * np.expm1(np.minimum(penalty / freedom, 3.0))
+        return penalty + _WORTHWHILE * freedom * (1 - 1 / redundancy) ** 2
+
+    def ranking(self, max_terms: int | None) -> Costs:
+        """Promising subsets and their predicted costs, cheapest first."""
+        model = self._fit.model
+        if len(model.terms) == 0:
+            return {(): 0.0}
+        costs = search(self.problem, model.terms % model.structure.states, self.used)
+        if max_terms is not None:
+            if len(cheapest(costs)) > max_terms:
+                costs |= search_by_size(self.problem, cheapest(costs), max_terms)
+            costs = {subset: cost for subset, cost in costs.items() if len(subset) <= max_terms}
+        return dict(sorted(costs.items(), key=lambda item: item[1]))
+
+    def penalty(self, subset: Subset) -> float:
+        return float(self.problem.penalty[list(subset)].sum())
+
+    def start(self, subset: Subset) -> Fit:
+        """The linearised solution with these terms, from which to refine."""
+        model, triangle, columns = self._fit.model, self._triangle, self._columns(subset)
+        step = -model.unknowns
+        step[columns] = 0.0
+        dropped = triangle.matrix @ (step * triangle.norms) + triangle.target
+        step[columns] = Triangle(triangle.matrix[:, columns].T, dropped).step()
+        step[columns] /= triangle.norms[columns]
+        regression = self._regression
+        move, _ = regression.path_step(regression.residual + step @ regression.design)
+        model = model.moved(step).narrowed(np.array(subset, dtype=int))
+        return Fit(model, self._fit.path + move, self.noise, self._fit.memory)
+
+
+def widened(fit: Fit, degree: int) -> tuple[Fit, Subset]:
+    """The fit with a zero for every other candidate, and the positions of its own terms."""
+    terms = fit.model.structure.candidates(degree)
+    used = tuple(np.searchsorted(terms, fit.model.terms).tolist())
+    return replace(fit, model=fit.model.widened(terms)), used

@@ -1,0 +1,119 @@
+"""Judges a fit by free runs on held-out data, and by what its residuals look like."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri
+
+from tuckerops.discovery.defects import choose_substeps, free_runs
+from tuckerops.discovery.fitting import Fit
+from tuckerops.discovery.grid import Grid
+from tuckerops.discovery.model import Model
+from tuckerops.discovery.regression import EXACT, Triangle, autocorrelation, correlation_time
+
+_FOLDS = 8
+# Free runs with more than this share of the error of a constant forecast do not fit.
+_USELESS = 0.6
+# Under this share of a column's deviation, an error is too small for its pattern to matter.
+_NEGLIGIBLE = 1e-3
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: str
+    errors: np.ndarray  # [columns]: held-out root mean square error over the column's deviation
+    white: bool
+    root_covariance: np.ndarray  # F [unknowns, any], with F @ F.T their covariance
+
+
+class Trials:
+    """The data cut into windows, each a free run from the fitted state at its start."""
+
+    def __init__(self, grid: Grid, fit: Fit) -> None:
+        self._grid, self._path = grid, fit.path
+        runs = [
+            run
+            for piece in grid.pieces
+            for run in np.array_split(piece, max(1, round(len(piece) / grid.horizon)))
+        ]
+        self.windows = np.full((len(runs), max(map(len, runs))), -1)
+        for row, run in zip(self.windows, runs, strict=True):
+            row[: len(run)] = run
+        ends = grid.left[self.windows] + 1
+        self._readings = grid.values[ends, : grid.columns]
+        self._counted = grid.observed[ends, : grid.columns] & (self.windows >= 0)[..., None]
+        needed = choose_substeps(grid, fit.model, fit.path, fit.noise)
+        self._substeps = int(np.quantile(needed, 0.999, method="higher"))
+
+    def forecast(self, model: Model, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        states = free_runs(self._grid, model, self._path, self.windows[rows], self._substeps)
+        return states.transpose(1, 0, 2)[..., : self._grid.columns]
+
+    def error(self, forecast: np.ndarray) -> np.ndarray:
+        """[columns] mean squared error. A run that escapes counts as far off, not as infinite."""
+        limit = 4 * self._grid.deviation[: self._grid.columns]
+        misses = np.fmin(np.abs(forecast - self._readings), limit)
+        return (misses**2 * self._counted).sum(axis=(0, 1)) / np.maximum(
+            self._counted.sum(axis=(0, 1)), 1
+        )
+
+    def constant_error(self) -> np.ndarray:
+        """The error of forecasting the mean or no change, whichever is better."""
+        grid = self._grid
+        starts = self._path[grid.left[self.windows[:, :1]], : grid.columns]
+        mean = grid.values[:, : grid.columns].mean(axis=0)
+        return np.minimum(self.error(starts), self.error(mean))
+
+
+def is_white(grid: Grid, fit: Fit) -> bool:
+    """Whether unbroken solutions leave residuals that pass Ljung and Box's test at 0.1%."""
+    if fit.memory < EXACT or fit.residual is None:
+        return False
+    rows = len(grid.left)
+    lags = autocorrelation(grid, fit.residual)[1:21]
+    pairs = np.maximum(rows - 1 - np.arange(len(lags)), 1)
+    statistic = rows * (rows + 2) * (lags**2 / pairs[:, None]).sum(axis=0)
+    return bool(statistic.max() < chdtri(len(lags), 1e-3 / grid.columns))
+
+
+def judge(grid: Grid, fit: Fit, trials: Trials) -> Judgement:
+    assert fit.design is not None
+    assert fit.residual is not None
+    folds = min(_FOLDS, len(trials.windows))
+    fold = np.arange(len(trials.windows)) % folds
+    forecast = np.empty((*trials.windows.shape, grid.columns))
+    shifts = np.empty((len(fit.design), folds))
+    for index in range(folds):
+        held = trials.windows[fold == index]
+        weight = np.ones((len(grid.left), grid.states))
+        # Not quite zero, so that what only this fold can tell stays as it was fitted.
+        weight[held[held >= 0]] = 1e-3
+        rest = Triangle(fit.design * weight.ravel(), fit.residual * weight.ravel())
+        shifts[:, index] = rest.step()
+        forecast[fold == index] = trials.forecast(fit.model.moved(shifts[:, index]), fold == index)
+
+    white, errors = is_white(grid, fit), trials.error(forecast)
+    root = Triangle(fit.design, fit.residual).root_covariance()
+    if not white:
+        # Correlated residuals make the textbook errors too small; a block jackknife is not.
+        inflated = root * np.sqrt(correlation_time(grid, fit.residual))
+        jackknife = (shifts - shifts.mean(axis=1, keepdims=True)) * np.sqrt(1 - 1 / folds)
+        ratio = (jackknife**2).sum(axis=1) / (inflated**2).sum(axis=1)
+        root = inflated * np.sqrt(np.maximum(ratio, 1.0))[:, None]
+    relative = np.sqrt(errors) / grid.deviation[: grid.columns]
+    verdict = _verdict(grid, fit, errors, trials.constant_error(), white)
+    return Judgement(verdict, relative, white, root)
+
+
+def _verdict(grid: Grid, fit: Fit, errors: np.ndarray, constant: np.ndarray, white: bool) -> str:
+    columns = slice(grid.columns)
+    negligible = (_NEGLIGIBLE * grid.deviation[columns]) ** 2
+    # No model can forecast white noise, so it counts against neither this one nor a constant.
+    spread = np.mean(grid.spread[:, columns], axis=0, where=grid.observed[:, columns])
+    noise = white * fit.noise[columns] ** 2 * spread
+    moving = constant > np.maximum(1.5 * noise, negligible)
+    if not moving.any():
+        return "fits" if (errors < negligible).all() else "does not fit"
+    if ((errors - noise) > _USELESS**2 * (constant - noise))[moving].any():
+        return "does not fit"
+    return "fits" if white or (errors < negligible).all() else "approximate"
