@@ -1,0 +1,53 @@
+"""A model as the right-hand side f(t, y) that ODE libraries call."""
+
+import inspect
+from typing import Any
+
+from torch import Tensor, nn
+
+from tuckerops.models.base import PolynomialModule
+
+
+class VectorField(nn.Module):
+    """`f(t, y) = model(y)`, for torchdiffeq, torchode and the like. `odeint` fuses it."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        if not isinstance(model, nn.Module):
+            raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+        self.model = model
+
+    def forward(self, t: Tensor | float, y: Tensor) -> Tensor:
+        return self.model(y)
+
+
+def fusable_model(func: Any) -> PolynomialModule | None:
+    """The model behind `func`, unless a solve that never calls `func` would skip users' code."""
+    if type(func) is VectorField and _is_plain(func):
+        func = func._modules["model"]
+    is_ours = isinstance(func, PolynomialModule) and type(func).forward is PolynomialModule.forward
+    return func if is_ours and _is_plain(func) else None
+
+
+def as_field(func: Any) -> Any:
+    """`func` as f(t, y), even if it is one of our models, compiled or not."""
+    model = getattr(func, "_orig_mod", func)
+    if not isinstance(model, PolynomialModule):
+        return func
+    parameters = inspect.signature(model.forward).parameters.values()
+    takes_time = sum(each.default is each.empty for each in parameters) > 1
+    return func if takes_time else VectorField(func)
+
+
+def _is_plain(module: nn.Module) -> bool:
+    attributes = module.__dict__
+    return not (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or "forward" in attributes
+        or "callback_step" in attributes
+        or "callback_accept_step" in attributes
+        or "callback_reject_step" in attributes
+    )

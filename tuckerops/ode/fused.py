@@ -1,0 +1,82 @@
+"""The fused methods, and what their options mean."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from tuckerops import ops
+from tuckerops.models.base import PolynomialModule
+from tuckerops.ode.step_size import solve_with_step_size, substeps_within
+from tuckerops.ops.architecture import LIMITS
+
+# By torchdiffeq's names, where "rk4" is the 3/8 rule.
+FIXED_METHODS = {
+    "euler": "euler",
+    "midpoint": "midpoint",
+    "heun2": "heun",
+    "rk4": "rk38",
+    "classical_rk4": "rk4",
+}
+ADAPTIVE_METHODS = ("dopri5", "tsit5")
+DEFAULT_STEPS, DEFAULT_STEPS_PER_TIME = 1_000_000, 100
+
+Options = dict[str, Any]
+
+
+def solve_adaptive(
+    model: PolynomialModule,
+    y0: Tensor,
+    t: Tensor,
+    inputs: Tensor | None,
+    method: str,
+    rtol: float,
+    atol: float,
+    options: Options | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    intervals = t.shape[-1] - 1
+    max_steps = DEFAULT_STEPS + DEFAULT_STEPS_PER_TIME * intervals
+    if options:
+        # torchdiffeq counts them from one time of t to the next.
+        each = options["max_num_steps"]
+        if not each >= 1:
+            raise ValueError(f"max_num_steps must be at least 1, got {each}")
+        max_steps = int(min(each * max(intervals, 1), LIMITS["steps"]))
+    return ops.adaptive_solve(
+        model.architecture,
+        model.weights(),
+        y0,
+        t,
+        inputs=inputs,
+        method=method,
+        rtol=float(rtol),
+        atol=float(atol),
+        max_steps=max_steps,
+    )
+
+
+def solve_fixed(
+    model: PolynomialModule,
+    y0: Tensor,
+    t: Tensor,
+    inputs: Tensor | None,
+    method: str,
+    options: Options,
+) -> Tensor:
+    architecture, weights, method = model.architecture, model.weights(), FIXED_METHODS[method]
+
+    def solve(start: Tensor, times: Tensor, substeps: int) -> Tensor:
+        return ops.runge_kutta(
+            architecture, weights, start, times, inputs=inputs, method=method, substeps=substeps
+        )
+
+    step_size = options.get("step_size")
+    if step_size is None:
+        return solve(y0, t, options.get("substeps", 1))
+    if "substeps" in options:
+        raise ValueError("options may hold step_size or substeps, not both")
+    if not 0 < step_size < math.inf:
+        raise ValueError(f"step_size must be positive, also when t decreases; got {step_size}")
+    if inputs is None and t.dim() == 1:
+        return solve_with_step_size(solve, y0, t, float(step_size))
+    return solve(y0, t, substeps_within(t, float(step_size)))
