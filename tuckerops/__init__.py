@@ -1,5 +1,61 @@
 """Fused Tucker and CPD polynomial networks for PyTorch."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+# The extension links against torch's libraries, so they must be loaded first.
+import torch  # noqa: F401
+
+from tuckerops import ops
+from tuckerops.models import PiNet, PolyNet, TuckerNet
+from tuckerops.ode import SolverError, SolveStatus, VectorField, odeint, odeint_adjoint
+from tuckerops.ops import plan
 from tuckerops.polynomial import Polynomial
 
-__all__ = ["Polynomial"]
+if TYPE_CHECKING:
+    from tuckerops.csid import CSIDClassifier, CSIDRegressor
+    from tuckerops.discovery import Discovery, discover
+    from tuckerops.storage import load, save
+    from tuckerops.training import FitReport, fit, fit_ode
+
+__all__ = [
+    "CSIDClassifier",
+    "CSIDRegressor",
+    "Discovery",
+    "FitReport",
+    "PiNet",
+    "PolyNet",
+    "Polynomial",
+    "SolveStatus",
+    "SolverError",
+    "TuckerNet",
+    "VectorField",
+    "discover",
+    "fit",
+    "fit_ode",
+    "load",
+    "odeint",
+    "odeint_adjoint",
+    "ops",
+    "plan",
+    "save",
+]
+
+# These packages import SciPy, pandas or scikit-learn, which users of the kernels should not wait for.
+_LOADED_ON_USE = {
+    "csid": ("CSIDClassifier", "CSIDRegressor"),
+    "discovery": ("Discovery", "discover"),
+    "storage": ("load", "save"),
+    "training": ("FitReport", "fit", "fit_ode"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for package, names in _LOADED_ON_USE.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{package}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

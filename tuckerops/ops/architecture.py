@@ -5,6 +5,8 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from torch import Tensor
+
 from tuckerops import _C
 from tuckerops.ops.monomials import monomial_count
 
@@ -117,6 +119,15 @@ class Architecture:
     @property
     def monomials(self) -> int:
         return monomial_count(self.in_features, self.degree)
+
+    def named(self, weights: Sequence[Tensor]) -> dict[str, Tensor]:
+        return dict(zip(self.weight_shapes, weights, strict=True))
+
+    def unflatten(self, flat: Tensor) -> list[Tensor]:
+        """The weights, as views of one vector that holds them end to end."""
+        shapes = list(self.weight_shapes.values())
+        parts = flat.split([math.prod(shape) for shape in shapes])
+        return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
 
     def check_expandable(self) -> None:
         """Raises if the model has too many monomials to list them."""

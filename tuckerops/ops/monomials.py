@@ -32,3 +32,18 @@ def monomial_exponents(variables: int, degree: int) -> NDArray[np.int64]:
         end += count
     exponents.flags.writeable = False
     return exponents
+
+
+@functools.lru_cache(maxsize=32)
+def raised_monomials(variables: int, degree: int) -> NDArray[np.int64]:
+    """Indices [variables, M] of x_i times each monomial of at most this degree."""
+    tails = monomial_exponents(variables, degree)[:, ::-1].cumsum(axis=1)[:, ::-1]
+    # A monomial's index counts, for each j, those of lower degree in the variables from x_j on.
+    lower = np.array(
+        [
+            [math.comb(left + tail - 1, left) for tail in range(degree + 2)]
+            for left in range(variables, 0, -1)
+        ]
+    )
+    before, after = (lower[np.arange(variables), tails + extra] for extra in (0, 1))
+    return (before.sum(axis=1, keepdims=True) + (after - before).cumsum(axis=1)).T.copy()

@@ -1,0 +1,1 @@
+"""Each kernel in plain PyTorch: the oracle of the tests, and the path of `torch.func`."""

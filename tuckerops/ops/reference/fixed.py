@@ -1,0 +1,83 @@
+"""Runge-Kutta steps of a given size."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tuckerops.ops.architecture import Architecture
+from tuckerops.ops.methods import Tableau
+from tuckerops.ops.reference.models import evaluate
+
+
+class Problem(NamedTuple):
+    field: Callable[[Tensor], Tensor]
+    y0: Tensor  # [B, S]
+    t: Tensor  # [T] or [B, T]
+    segments: Tensor | None = None  # [B or 1, T - 1, U, 4]
+
+
+class Step(NamedTuple):
+    """A step of signed size h [B, 1], over [start, start + length] of the cubics [B, U, 4]."""
+
+    h: Tensor
+    cubics: Tensor | None = None
+    start: Tensor | float = 0.0
+    length: Tensor | float = 0.0
+
+
+def weighted(weights: Sequence[float], slopes: Sequence[Tensor]) -> Tensor:
+    terms = [weight * slopes[j] for j, weight in enumerate(weights) if weight]
+    return sum(terms[1:], terms[0])
+
+
+def advance(
+    problem: Problem, tableau: Tableau, y: Tensor, step: Step, *, end_slope: bool = False
+) -> tuple[Tensor, list[Tensor]]:
+    """The step's end, and its slopes."""
+    slopes: list[Tensor] = []
+    for stage, row in enumerate(tableau.a if end_slope else tableau.a[:-1]):
+        x = y + step.h * weighted(row, slopes) if row else y
+        if step.cubics is not None:
+            s = step.start + tableau.c[stage] * step.length
+            constant, linear, square, cube = step.cubics.unbind(-1)
+            u = constant + s * (linear + s * (square + s * cube))
+            x = torch.cat([x, u.expand(y.shape[0], -1)], dim=1)
+        slopes.append(problem.field(x))
+    return y + step.h * weighted(tableau.a[-1], slopes), slopes
+
+
+def solve(problem: Problem, tableau: Tableau, substeps: int) -> Tensor:
+    y = problem.y0
+    sizes = (problem.t.diff() / substeps).to(y.dtype)
+    states = [y]
+    for interval in range(sizes.shape[-1]):
+        h = sizes[..., interval, None]
+        cubics = None if problem.segments is None else problem.segments[:, interval]
+        for substep in range(substeps):
+            y, _ = advance(problem, tableau, y, Step(h, cubics, substep / substeps, 1 / substeps))
+        states.append(y)
+    return torch.stack(states)
+
+
+def sensitivities(
+    architecture: Architecture,
+    coefficients: Tensor,
+    terms: Tensor,
+    problem: Sequence[Tensor],
+    tableau: Tableau,
+    substeps: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    y0, *rest = problem
+    states = y0.shape[1]
+
+    def nudged(by: Tensor) -> tuple[Tensor, Tensor]:
+        changed = coefficients.flatten().index_add(0, terms, by[states:]).view_as(coefficients)
+        field = functools.partial(evaluate, architecture, [changed])
+        y = solve(Problem(field, y0 + by[:states], *rest), tableau, substeps)
+        return y, y
+
+    derivatives, y = torch.func.jacfwd(nudged, has_aux=True)(y0.new_zeros(states + len(terms)))
+    return y, derivatives[..., :states], derivatives[..., states:]

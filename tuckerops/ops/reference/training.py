@@ -1,0 +1,72 @@
+"""The losses and Adam. `data` is as the native ops take it: see csrc/bindings/training_ops.cpp."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tuckerops.ops.architecture import Architecture
+from tuckerops.ops.methods import TABLEAUS
+from tuckerops.ops.reference import fixed
+from tuckerops.ops.reference.models import evaluate
+
+
+def loss_and_gradient(
+    architecture: Architecture, weights: Tensor, data: Sequence[Tensor], method: int, substeps: int
+) -> tuple[Tensor, Tensor]:
+    x, targets, scale, *rest = data
+
+    def loss(flat: Tensor) -> Tensor:
+        model = functools.partial(evaluate, architecture, architecture.unflatten(flat))
+        if substeps:
+            y = fixed.solve(fixed.Problem(model, x, *rest), TABLEAUS[method], substeps)[1:]
+        else:
+            y = model(x)
+        return (scale * (y - targets)).square().mean()
+
+    with torch.no_grad():
+        gradient, value = torch.func.grad_and_value(loss)(weights)
+    return value, gradient
+
+
+def adam_steps(
+    architecture: Architecture,
+    vectors: Tensor,
+    scalars: Tensor,
+    rates: Tensor,
+    data: Sequence[Tensor],
+    method: int,
+    substeps: int,
+    batch_size: int,
+    first_batch: int,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+) -> Tensor:
+    weights, mean, mean_square, best, rate_scale = vectors
+    best_loss, power1, power2 = scalars
+    starts = range(0, len(data[0]), batch_size)
+    losses = weights.new_empty(len(rates))
+    for step, rate in enumerate(rates):
+        first = starts[(first_batch + step) % len(starts)]
+        batch = _minibatch(data, slice(first, first + batch_size))
+        losses[step], gradient = loss_and_gradient(architecture, weights, batch, method, substeps)
+        improved = losses[step] < best_loss
+        best.copy_(torch.where(improved, weights, best))
+        best_loss.copy_(torch.where(improved, losses[step], best_loss))
+        mean.lerp_(gradient, 1 - beta1)
+        mean_square.lerp_(gradient.square(), 1 - beta2)
+        spread = (mean_square / (1 - power2.mul_(beta2))).sqrt() + epsilon
+        change = rate / (1 - power1.mul_(beta1)) * rate_scale * mean / spread
+        weights -= torch.where(rate_scale == 0, 0, change)
+    return losses
+
+
+def _minibatch(data: Sequence[Tensor], rows: slice) -> list[Tensor]:
+    def part(tensor: Tensor, axis: int) -> Tensor:
+        shared = tensor.ndim < -axis or tensor.shape[axis] == 1
+        return tensor if shared else tensor.movedim(axis, 0)[rows].movedim(0, axis)
+
+    # The samples' axis is the last but one, except in the inputs' segments.
+    return [part(tensor, -2) for tensor in data[:4]] + [part(tensor, -4) for tensor in data[4:]]

@@ -1,0 +1,149 @@
+"""The ops that solve y' = model(y, u), each in one kernel."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tuckerops.ops import plans
+from tuckerops.ops.architecture import LIMITS, Architecture, checked_size
+from tuckerops.ops.methods import TABLEAUS, method_index
+from tuckerops.ops.precision import computable, without_autocast
+from tuckerops.ops.reference import adaptive, fixed, models
+from tuckerops.ops.wiring import FusedOp, Tensors
+
+DEFAULT_MAX_STEPS = 10_000_000
+
+
+def _constants(code: Sequence[int], *_: Any) -> range:
+    """Where t and, for a model with more inputs than outputs, the segments stand in the tensors."""
+    return range(1, 3 if code[1] > code[2] else 2)
+
+
+def _problem(tensors: Tensors, code: Sequence[int]) -> fixed.Problem:
+    first = _constants(code).stop
+    field = functools.partial(models.evaluate, Architecture.from_code(code), tensors[first:])
+    return fixed.Problem(field, *tensors[:first])
+
+
+@without_autocast
+def _fixed_reference(
+    tensors: Tensors, code: Sequence[int], plan: int, method: int, substeps: int
+) -> Tensor:
+    return fixed.solve(_problem(tensors, code), TABLEAUS[method], substeps)
+
+
+@without_autocast
+def _adaptive_reference(
+    tensors: Tensors, code: Sequence[int], plan: int, method: int, *tolerances: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    problem = _problem(tensors, code)
+    return adaptive.solve(problem, TABLEAUS[method], adaptive.Tolerances(*tolerances))
+
+
+def _fixed_fake(tensors: Tensors, *_: Any) -> Tensor:
+    return tensors[0].new_empty((tensors[1].shape[-1], *tensors[0].shape))
+
+
+def _adaptive_fake(tensors: Tensors, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
+    each = tensors[0].shape[:1]
+    status = tensors[0].new_empty(each, dtype=torch.int32)
+    return _fixed_fake(tensors), status, tensors[1].new_empty(each)
+
+
+_FIXED = FusedOp("runge_kutta", _fixed_reference, _fixed_fake, unfused=_constants)
+_ADAPTIVE = FusedOp("adaptive_solve", _adaptive_reference, _adaptive_fake, unfused=_constants)
+
+
+def runge_kutta(
+    architecture: Architecture,
+    weights: Tensors,
+    y0: Tensor,
+    t: Tensor,
+    *,
+    inputs: Tensor | None = None,
+    method: str = "rk4",
+    substeps: int = 1,
+) -> Tensor:
+    """Takes `substeps` equal steps between each pair of times. The gradient is their exact adjoint.
+
+    Args:
+        y0: [B, S], for a model of S outputs and S + U inputs.
+        t: [T] or [B, T].
+        inputs: [B or 1, T - 1, U, 4] if U > 0: each input as a cubic in its interval's fraction.
+        method: euler, midpoint, heun, rk4 (the classical one), rk38, dopri5 or tsit5.
+
+    Returns:
+        [T, B, S].
+    """
+    y0, weights, narrow = computable("y0", y0, weights)
+    tensors = [*checked_problem(architecture, y0, t, inputs), *weights]
+    index = method_index(method)
+    run = _FIXED if plans.serves(architecture, y0, "runge_kutta", index) else _fixed_reference
+    y = run(tensors, architecture.code, plans.forced.plan, index, checked_substeps(substeps))
+    return y if narrow is None else y.to(narrow)
+
+
+def adaptive_solve(
+    architecture: Architecture,
+    weights: Tensors,
+    y0: Tensor,
+    t: Tensor,
+    *,
+    inputs: Tensor | None = None,
+    method: str = "dopri5",
+    rtol: float = 1e-7,
+    atol: float = 1e-9,
+    max_steps: int = DEFAULT_MAX_STEPS,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Solves by dopri5 or tsit5 with a step size per trajectory. Arguments are `runge_kutta`'s.
+
+    Returns:
+        y [T, B, S], NaN past a failure; the status [B], as `methods` names them; and the time [B]
+        that each trajectory reached.
+    """
+    y0, weights, narrow = computable("y0", y0, weights)
+    tensors = [*checked_problem(architecture, y0, t, inputs), *weights]
+    index = method_index(method)
+    if not TABLEAUS[index].error:
+        raise ValueError(f"method {method!r} has no error estimate; use dopri5 or tsit5")
+    if not (rtol >= 0 and atol >= 0 and rtol + atol > 0):
+        raise ValueError(f"rtol and atol must not be negative nor both zero, got {rtol} and {atol}")
+    tolerances = (rtol, atol, checked_size("max_steps", max_steps, LIMITS["steps"]))
+    fused = plans.serves(architecture, y0, "adaptive_solve", index)
+    run = _ADAPTIVE if fused else _adaptive_reference
+    y, status, reached = run(tensors, architecture.code, plans.forced.plan, index, *tolerances)
+    return y if narrow is None else y.to(narrow), status, reached
+
+
+def checked_substeps(substeps: int) -> int:
+    return checked_size("substeps", substeps, LIMITS["steps"])
+
+
+def checked_problem(
+    architecture: Architecture, y0: Tensor, t: Tensor, inputs: Tensor | None
+) -> list[Tensor]:
+    """Returns y0, t and any inputs, on the device and in the dtypes that the kernels take."""
+    states = architecture.out_features
+    drives = architecture.in_features - states
+    if drives < 0:
+        raise ValueError("an ODE needs a model with at least as many inputs as outputs")
+    if y0.ndim != 2 or y0.shape[1] != states:
+        raise ValueError(f"y0 must be [batch, {states}], got {tuple(y0.shape)}")
+    if not (t.ndim == 1 or (t.ndim == 2 and _fits(t.shape[0], y0))) or t.shape[-1] == 0:
+        raise ValueError(f"t must be [times] or [{y0.shape[0]}, times], got {tuple(t.shape)}")
+    if t.dtype != torch.float64 or t.device != y0.device:
+        t = t.to(y0.device, y0.dtype if y0.is_mps else torch.float64)
+    if inputs is None and drives == 0:
+        return [y0, t]
+    each = (t.shape[-1] - 1, drives, 4)
+    if inputs is None or inputs.shape[1:] != each or not _fits(inputs.shape[0], y0):
+        found = None if inputs is None else tuple(inputs.shape)
+        raise ValueError(f"inputs must have shape (batch or 1, *{each}), got {found}")
+    return [y0, t, inputs.to(y0)] if drives else [y0, t]
+
+
+def _fits(size: int, y0: Tensor) -> bool:
+    return size == y0.shape[0] or size == 1

@@ -1,0 +1,25 @@
+"""Every private name of torch that the autograd wiring needs. Tests cover each one."""
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+below_autograd = torch._C._AutoDispatchBelowAutograd
+_functorch = torch._C._functorch
+
+
+def transformed() -> bool:
+    """Whether a torch.func transform or a level of dual tensors is active."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_batched(gradient: Tensor) -> bool:
+    """Whether `autograd.grad(..., is_grads_batched=True)` is mapping over this gradient."""
+    return _functorch.is_legacy_batchedtensor(gradient)
+
+
+def any_mapped(mask: Tensor) -> bool:
+    """`mask.any()`, taken over the dimensions that vmap hides too."""
+    while _functorch.is_functorch_wrapped_tensor(mask):
+        mask = _functorch.get_unwrapped(mask)
+    return bool(mask.any())

@@ -1,0 +1,130 @@
+"""Autograd for a native op: its fused backward where that is enough, else its reference.
+
+`torch.library.register_autograd` would give zeros under `jvp`, and a bare `autograd.Function` would
+lose its gradients in `torch.export`. So the op has a kernel of our own on the Autograd key.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tuckerops.ops.torch_private import below_autograd, is_batched, transformed
+
+_LIBRARY = torch.library.Library("tuckerops", "IMPL")
+
+Tensors = Sequence[Tensor]
+
+
+class FusedOp:
+    """The op `name(tensors, *options)`, whose first or only result is differentiable.
+
+    Args:
+        reference: the same function in plain PyTorch.
+        fake: makes empty results of the right sizes.
+        backward: `(tensors, gradient, wanted, *options)` to the gradients of the tensors whose bits
+            are set in `wanted`. By default it is the op `name_backward`.
+        unfused: the positions of tensors whose gradients only the reference can give.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        reference: Callable[..., Any],
+        fake: Callable[..., Any],
+        *,
+        backward: Callable[..., Tensors] | None = None,
+        unfused: Callable[..., range] | None = None,
+    ) -> None:
+        self.forward = getattr(torch.ops.tuckerops, name).default
+        self.backward = backward or getattr(torch.ops.tuckerops, f"{name}_backward").default
+        self.reference = reference
+        self.unfused = unfused
+        _LIBRARY.impl(name, self._differentiate, "Autograd")
+        register_fake(name, fake)
+        if backward is None:
+            register_fake(f"{name}_backward", _fake_gradients)
+
+    def __call__(self, tensors: Tensors, *options: Any) -> Any:
+        if torch.compiler.is_compiling() and not transformed():
+            return self.forward(tensors, *options)
+        # Eager calls skip the dispatcher's round trip to the Autograd key.
+        return self._differentiate(tensors, *options)
+
+    def _differentiate(self, tensors: Tensors, *options: Any) -> Any:
+        if transformed():
+            return self.reference(tensors, *options)
+        if torch.is_grad_enabled():
+            if self.unfused and any(tensors[i].requires_grad for i in self.unfused(*options)):
+                return self.reference(tensors, *options)
+            for tensor in tensors:
+                if tensor.requires_grad:
+                    return _Fused.apply(self, options, *tensors)
+        with below_autograd():
+            return self.forward(tensors, *options)
+
+
+def register_fake(name: str, fake: Callable[..., Any]) -> None:
+    torch.library.register_fake(f"tuckerops::{name}", fake, lib=_LIBRARY)
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, op: FusedOp, options: tuple[Any, ...], *tensors: Tensor) -> Any:
+        ctx.call = op, options
+        ctx.save_for_backward(*tensors)
+        with below_autograd():
+            results = op.forward(tensors, *options)
+        if type(results) is tuple:
+            ctx.mark_non_differentiable(*results[1:])
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        op, options = ctx.call
+        needed = ctx.needs_input_grad
+        if torch.is_grad_enabled() or transformed() or is_batched(gradient):
+            found = _reference_gradients(op, options, ctx.saved_tensors, gradient, needed[2:])
+        else:
+            wanted = 0
+            for need in needed[:1:-1]:
+                wanted += wanted + need
+            with below_autograd():
+                found = op.backward(ctx.saved_tensors, gradient, wanted, *options)
+        gradients = iter(found)
+        return tuple([next(gradients) if need else None for need in needed])
+
+
+def _reference_gradients(
+    op: FusedOp,
+    options: tuple[Any, ...],
+    tensors: Tensors,
+    gradient: Tensor,
+    needed: Sequence[bool],
+) -> Tensors:
+    def first_result(*varied: Tensor) -> Tensor:
+        given = iter(varied)
+        pairs = zip(tensors, needed, strict=True)
+        results = op.reference(
+            [next(given) if need else tensor for tensor, need in pairs], *options
+        )
+        return results[0] if isinstance(results, tuple) else results
+
+    varied = [tensor for tensor, need in zip(tensors, needed, strict=True) if need]
+    if transformed():
+        return torch.func.vjp(first_result, *varied)[1](gradient)
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Aliases keep the derivatives partial where one tensor was computed from another.
+        aliases = [tensor.view_as(tensor) for tensor in varied]
+        result = first_result(*aliases)
+    if not result.requires_grad:
+        return [torch.zeros_like(alias) for alias in aliases]
+    return torch.autograd.grad(
+        result, aliases, gradient, create_graph=create_graph, materialize_grads=True
+    )
+
+
+def _fake_gradients(tensors: Tensors, gradient: Tensor, wanted: int, *_: Any) -> list[Tensor]:
+    return [tensor.new_empty(tensor.shape) for i, tensor in enumerate(tensors) if wanted >> i & 1]
