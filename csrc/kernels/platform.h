@@ -8,7 +8,7 @@
 #define TK_FN __host__ __device__ __forceinline__
 #define TK_STAGE __device__ __forceinline__
 #define TK_LANE_FN __device__ __forceinline__
-#define TK_LAMBDA
+#define TK_LAMBDA __attribute__((always_inline))
 #define TK_UNROLL _Pragma("unroll")
 #define TK_ROLLED _Pragma("unroll 1")
 #else
@@ -22,17 +22,20 @@
 
 // TK_SHAPE declares `shape`, and TK_ROWS an array of `count` lane values. With a fixed shape (CUDA)
 // they are a constant and registers; otherwise (CPU) a reference and a piece of the lane's stack.
-// TK_IF tests the shape, at compile time where it can.
+// TK_IF tests the shape, at compile time where it can. TK_REPEAT calls a function for each index;
+// it is for nests of loops that NVRTC would unroll too late to keep their rows in registers.
 #ifdef TK_FIXED_SHAPE
 #define TK_SHAPE [[maybe_unused]] static constexpr Shape shape = Lane::shape()
-#define TK_ROWS(name, count) typename Lane::Value name[(count) > 0 ? (count) : 1]
+#define TK_ROWS(name, count) typename Lane::Value name[(count) > 0 ? (count) : 1] = {}
 #define TK_IF if constexpr
+#define TK_REPEAT(count, ...) repeat<0, (count)>(__VA_ARGS__)
 #else
 #define TK_SHAPE [[maybe_unused]] const Shape& shape = lane.shape()
 #define TK_ROWS(name, count)                 \
   const auto name##_rows = lane.take(count); \
   typename Lane::Value* const name = name##_rows.data()
 #define TK_IF if
+#define TK_REPEAT(count, ...) repeat((count), __VA_ARGS__)
 #endif
 
 namespace tk {
@@ -47,6 +50,20 @@ TK_FN constexpr T lesser(T a, T b) {
 template <class T>
 TK_FN constexpr T greater(T a, T b) {
   return a < b ? b : a;
+}
+
+template <class Body>
+TK_LANE_FN void repeat(int count, const Body& body) {
+  for (int i = 0; i < count; ++i) body(i);
+}
+
+template <int kFirst, int kCount, class Body>
+TK_LANE_FN void repeat(const Body& body) {
+  if constexpr (kCount == 1) body(kFirst);
+  if constexpr (kCount > 1) {
+    repeat<kFirst, kCount / 2>(body);
+    repeat<kFirst + kCount / 2, kCount - kCount / 2>(body);
+  }
 }
 
 // The scalar forms of what a lane's values offer.

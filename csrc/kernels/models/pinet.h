@@ -18,10 +18,10 @@ struct PiNet {
     TK_ROWS(state, shape.rank[0]);
     TK_ROWS(u, shape.rank[0]);
     TK_ROWS(inner, shape.rank[0]);
-    TK_UNROLL for (int layer = 0; layer < shape.degree; ++layer) {
+    each_index<Lane::kUnrollsGroups>(0, shape.degree, [&](int layer) TK_LAMBDA {
       begin_layer(lane, layer, x, state, u, inner);
       end_layer(lane, layer, state, u, inner, state);
-    }
+    });
     lane.apply(output(shape), state, y);
   }
 
@@ -32,24 +32,34 @@ struct PiNet {
     TK_ROWS(us, shape.rank[0] * (Lane::kScarceRows ? 1 : shape.degree));
     TK_ROWS(inners, shape.rank[0] * (Lane::kScarceRows ? 1 : shape.degree));
     const int width = shape.rank[0], kept = Lane::kScarceRows ? 0 : width;
-    TK_UNROLL for (int layer = 0; layer < shape.degree; ++layer) {
-      const Value* before = states + greater(layer - 1, 0) * width;
+    // Registers cannot be indexed by the layer, so scarce rows are a stack that moves instead.
+    const int top = shape.degree - 1;
+    const auto state = [&](int layer, int current) TK_LAMBDA {
+      return states +
+             (Lane::kScarceRows ? lesser(current - layer, top) : greater(layer, 0)) * width;
+    };
+    each_index<Lane::kUnrollsGroups>(0, shape.degree, [&](int layer) TK_LAMBDA {
+      if constexpr (Lane::kScarceRows) {
+        TK_UNROLL for (int i = top * width - 1; i >= 0; --i) states[i + width] = states[i];
+      }
       Value *u = us + layer * kept, *inner = inners + layer * kept;
-      begin_layer(lane, layer, x, before, u, inner);
-      end_layer(lane, layer, before, u, inner, states + layer * width);
-    }
-    Value* const gstate = states + (shape.degree - 1) * width;
+      begin_layer(lane, layer, x, state(layer - 1, layer), u, inner);
+      end_layer(lane, layer, state(layer - 1, layer), u, inner, state(layer, layer));
+    });
+    Value* const gstate = state(top, top);
     lane.accumulate(output(shape), gy, gstate);
     lane.template apply_transposed<false>(output(shape), gy, gstate);
     if (gx) zero_rows(gx, shape.inputs);
-    TK_UNROLL for (int layer = shape.degree - 1; layer >= 0; --layer) {
-      const Value* before = states + greater(layer - 1, 0) * width;
+    each_index<Lane::kUnrollsGroups>(0, shape.degree, [&](int later) TK_LAMBDA {
+      const int layer = top - later;
+      Value* const before = state(layer - 1, layer);
       Value *u = us + layer * kept, *inner = inners + layer * kept;
       if (Lane::kScarceRows) begin_layer(lane, layer, x, before, u, inner);
       reverse_layer(lane, layer, before, u, inner, gstate);
       lane.accumulate(input(shape, layer), u, x);
       if (gx) lane.template apply_transposed<true>(input(shape, layer), u, gx);
-    }
+      if (Lane::kScarceRows) copy_rows(before, before + width, (top - 1) * width);
+    });
   }
 
  private:
@@ -73,7 +83,7 @@ struct PiNet {
     lane.apply(input(shape, layer), x, u);
     if (shape.variant == kV1) {
       if (layer == 0) return copy_rows(inner, u, shape.rank[0]);
-      TK_UNROLL for (int i = 0; i < shape.rank[0]; ++i) inner[i] = u[i] * (before[i] + Value(1));
+      TK_UNROLL for (int i = 0; i < shape.rank[0]; ++i) inner[i] = u[i] * before[i] + u[i];
     } else if (shape.variant != kCcp && layer > 0) {
       lane.apply(mix(shape, layer), before, inner);
     }
@@ -100,7 +110,7 @@ struct PiNet {
       if (layer == 0) return copy_rows(u, inner, width);
       TK_UNROLL for (int i = 0; i < width; ++i) {
         gstate[i] = inner[i] * u[i];
-        u[i] = inner[i] * (before[i] + Value(1));
+        u[i] = inner[i] * before[i] + inner[i];
       }
     } else if (layer == 0) {
       copy_rows(u, gstate, width);

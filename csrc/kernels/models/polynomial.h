@@ -36,14 +36,14 @@ struct Polynomial {
     TK_SHAPE;
     monomials[0] = Value(1);
     int end = 1;
-    TK_UNROLL for (int below = 0; below < shape.degree; ++below) {
+    TK_REPEAT(shape.degree, [&](int below) TK_LAMBDA {
       const int parents_end = end;
-      TK_UNROLL for (int i = 0; i < shape.inputs; ++i) {
+      TK_REPEAT(shape.inputs, [&](int i) TK_LAMBDA {
         const int count = lane.run_length(shape.inputs - i, below);
         kronecker(monomials + end, x + i, 1, monomials + parents_end - count, count);
         end += count;
-      }
-    }
+      });
+    });
   }
 
  private:
@@ -54,9 +54,11 @@ struct Polynomial {
     lane.template apply_transposed<false>(coefficients(shape), gy, gmonomials);
     zero_rows(gx, shape.inputs);
     int end = shape.monomials;
-    TK_UNROLL for (int below = shape.degree - 1; below >= 0; --below) {
+    TK_REPEAT(shape.degree, [&](int higher) TK_LAMBDA {
+      const int below = shape.degree - 1 - higher;
       const int parents_end = end - lane.run_length(shape.inputs, below + 1);
-      TK_UNROLL for (int i = shape.inputs - 1; i >= 0; --i) {
+      TK_REPEAT(shape.inputs, [&](int later) TK_LAMBDA {
+        const int i = shape.inputs - 1 - later;
         const int count = lane.run_length(shape.inputs - i, below);
         const Value variable = x[i];
         Value sum = gx[i];
@@ -67,8 +69,8 @@ struct Polynomial {
         }
         gx[i] = sum;
         end -= count;
-      }
-    }
+      });
+    });
   }
 };
 

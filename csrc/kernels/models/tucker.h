@@ -19,7 +19,7 @@ struct Tucker {
     TK_ROWS(products, shape.product_rows);
     TK_ROWS(partials, shape.partial_rows);
     TK_ROWS(hidden, shape.output_rank);
-    each_group(lane, [&](int group) TK_LAMBDA {
+    each_index<Lane::kUnrollsGroups>(0, shape.groups, [&](int group) TK_LAMBDA {
       contract_group(lane, group, x, z, products, partials);
       keep_outputs(lane, group, partials, shape.output_rank ? hidden : y);
     });
@@ -37,7 +37,7 @@ struct Tucker {
     TK_ROWS(ghidden, shape.output_rank);
     TK_IF(shape.output_rank > 0) lane.template apply_transposed<false>(output(shape), gy, ghidden);
     if (gx) zero_rows(gx, shape.inputs);
-    each_group(lane, [&](int group) TK_LAMBDA {
+    each_index<Lane::kUnrollsGroups>(0, shape.groups, [&](int group) TK_LAMBDA {
       contract_group(lane, group, x, z, products, partials);
       TK_IF(shape.output_rank > 0) keep_outputs(lane, group, partials, hidden);
       seed_outputs(lane, group, shape.output_rank ? ghidden : gy, partials);
@@ -82,21 +82,23 @@ struct Tucker {
     int size = shape.rank[shape.degree - 1];
     z += shape.total_rank - size;
     copy_rows(products, z, size);
-    TK_UNROLL for (int mode = shape.degree - 2; mode >= shape.split; --mode) {
+    TK_REPEAT(shape.degree - 1 - shape.split, [&](int later) TK_LAMBDA {
+      const int mode = shape.degree - 2 - later;
       z -= shape.rank[mode];
       kronecker(products + size, z, shape.rank[mode], products, size);
       products += size;
       size *= shape.rank[mode];
-    }
+    });
     lane.apply(core(shape, group), products, partials);
     size = shape.core_rows;
-    TK_UNROLL for (int mode = shape.split - 1; mode >= 0; --mode) {
+    TK_REPEAT(shape.split, [&](int later) TK_LAMBDA {
+      const int mode = shape.split - 1 - later;
       const int rank = shape.rank[mode], left = shape.leading_size[mode];
       z -= rank;
       contract(partials + size, left, partials, rank, 1, z, rank);
       partials += size;
       size = left;
-    }
+    });
   }
 
   // Both reverse sweeps replace each level by its cotangent.
@@ -104,7 +106,7 @@ struct Tucker {
                                                Value* gz) {
     TK_SHAPE;
     Value* cotangent = partials + shape.partial_rows - shape.group_outputs;
-    TK_UNROLL for (int mode = 0; mode < shape.split; ++mode) {
+    TK_REPEAT(shape.split, [&](int mode) TK_LAMBDA {
       const int rank = shape.rank[mode], left = shape.leading_size[mode];
       Value* const level = cotangent - left * rank;
       contract(gz, rank, level, 1, rank, cotangent, left);
@@ -112,7 +114,7 @@ struct Tucker {
       cotangent = level;
       z += rank;
       gz += rank;
-    }
+    });
   }
 
   static TK_LANE_FN void reverse_trailing_modes(Lane& lane, const Value* z, Value* products,
@@ -121,14 +123,15 @@ struct Tucker {
     Value* cotangent = products + shape.product_rows - shape.core_columns;
     int row = 0;
     TK_UNROLL for (int mode = 0; mode < shape.split; ++mode) row += shape.rank[mode];
-    TK_UNROLL for (int mode = shape.split; mode < shape.degree - 1; ++mode) {
+    TK_REPEAT(shape.degree - 1 - shape.split, [&](int earlier) TK_LAMBDA {
+      const int mode = shape.split + earlier;
       const int rank = shape.rank[mode], right = shape.trailing_size[mode];
       Value* const level = cotangent - right;
       contract(gz + row, rank, cotangent, right, 1, level, right);
       contract(level, right, cotangent, 1, right, z + row, rank);
       cotangent = level;
       row += rank;
-    }
+    });
     copy_rows(gz + row, cotangent, shape.rank[shape.degree - 1]);
   }
 
@@ -144,17 +147,6 @@ struct Tucker {
     Value* outputs = partials + shape.partial_rows - shape.group_outputs;
     TK_IF(shape.groups == 1) copy_rows(outputs, gy, shape.group_outputs);
     else outputs[0] = lane.get(gy, shape.groups, group);
-  }
-
-  // Unrolling the groups of a large model would only make CUDA code long and slow to compile.
-  template <class Body>
-  static TK_LANE_FN void each_group(Lane& lane, Body body) {
-    TK_SHAPE;
-    if constexpr (Lane::kUnrollsGroups) {
-      TK_UNROLL for (int group = 0; group < shape.groups; ++group) body(group);
-    } else {
-      TK_ROLLED for (int group = 0; group < shape.groups; ++group) body(group);
-    }
   }
 };
 

@@ -35,7 +35,7 @@ struct RungeKutta {
     if (row == 0) return copy_rows(out, y, shape.states);
     TK_UNROLL for (int i = 0; i < shape.states; ++i) {
       Value sum(0);
-      TK_UNROLL for (int j = 0; j < row; ++j) {
+      TK_UNROLL for (int j = 0; j < (kSelectsSlopes ? shape.tableau.stages : row); ++j) {
         const Real weight = static_cast<Real>(shape.tableau.a[row][j]);
         if (weight != 0) sum += Value(weight) * k[j * shape.states + i];
       }
@@ -47,10 +47,16 @@ struct RungeKutta {
                               const Step<Value>& step, Value* k) {
     TK_SHAPE;
     TK_ROWS(x, shape.states + shape.drives);
-    each_stage(first, last, [&](int stage) TK_LAMBDA {
+    TK_ROWS(selected, kSelectsSlopes ? shape.states : 0);
+    each_index<Lane::kUnrollsStages>(first, last, [&](int stage) TK_LAMBDA {
       stage_input(lane, stage, y, step, k, x);
-      TK_IF(shape.sensitivities != 0) Sensitivity<Lane>::forward(lane, x, k + stage * shape.states);
-      else Model<Lane>::forward(lane, x, k + stage * shape.states);
+      Value* const slope = kSelectsSlopes ? selected : k + stage * shape.states;
+      TK_IF(shape.sensitivities != 0) Sensitivity<Lane>::forward(lane, x, slope);
+      else Model<Lane>::forward(lane, x, slope);
+      if constexpr (kSelectsSlopes) {
+        TK_UNROLL for (int j = first; j < last; ++j)
+            lane.copy_if(j == stage, k + j * shape.states, slope, shape.states);
+      }
     });
   }
 
@@ -58,7 +64,7 @@ struct RungeKutta {
   static TK_LANE_FN void spread(Lane& lane, int row, const Value* cotangent, const Value& h,
                                 Value* gk) {
     TK_SHAPE;
-    TK_UNROLL for (int j = 0; j < row; ++j) {
+    TK_UNROLL for (int j = 0; j < (kSelectsSlopes ? shape.tableau.stages : row); ++j) {
       const Real weight = static_cast<Real>(shape.tableau.a[row][j]);
       if (weight == 0) continue;
       const Value scale = Value(weight) * h;
@@ -74,9 +80,14 @@ struct RungeKutta {
     TK_SHAPE;
     TK_ROWS(x, shape.inputs);
     TK_ROWS(gx, shape.inputs);
-    each_stage(0, count, [&](int from_end) TK_LAMBDA {
+    TK_ROWS(selected, kSelectsSlopes ? shape.states : 0);
+    each_index<Lane::kUnrollsStages>(0, count, [&](int from_end) TK_LAMBDA {
       const int stage = count - 1 - from_end;
-      const Value* cotangent = gk + stage * shape.states;
+      const Value* cotangent = kSelectsSlopes ? selected : gk + stage * shape.states;
+      if constexpr (kSelectsSlopes) {
+        TK_UNROLL for (int j = 0; j < count; ++j)
+            lane.copy_if(j == 0 || j == stage, selected, gk + j * shape.states, shape.states);
+      }
       stage_input(lane, stage, y, step, k, x);
       // A slot that does not matter may hold inf, and 0 × inf would poison everyone's gradient.
       auto matters = cotangent[0] != Value(0);
@@ -93,6 +104,9 @@ struct RungeKutta {
   }
 
  private:
+  // Registers have no addresses, so a loop over stages that stays rolled selects among the slopes.
+  static constexpr bool kSelectsSlopes = Lane::kScarceRows && !Lane::kUnrollsStages;
+
   static TK_LANE_FN void stage_input(Lane& lane, int stage, const Value* y, const Step<Value>& step,
                                      const Value* k, Value* x) {
     TK_SHAPE;
@@ -101,15 +115,6 @@ struct RungeKutta {
       const Value s = step.start + Value(static_cast<Real>(shape.tableau.c[stage])) * step.length;
       const Value* cubic = step.segments + i * kSegmentTerms;
       x[shape.states + i] = cubic[0] + s * (cubic[1] + s * (cubic[2] + s * cubic[3]));
-    }
-  }
-
-  template <class Body>
-  static TK_LANE_FN void each_stage(int first, int last, Body body) {
-    if constexpr (Lane::kUnrollsStages) {
-      TK_UNROLL for (int stage = first; stage < last; ++stage) body(stage);
-    } else {
-      TK_ROLLED for (int stage = first; stage < last; ++stage) body(stage);
     }
   }
 };

@@ -13,7 +13,7 @@ struct Sensitivity {
   using Value = typename Lane::Value;
 
   // kDerivatives holds the coefficients of each ∂f_i/∂y_j, and kTerms an (output, monomial) pair
-  // for each chosen coefficient.
+  // for each of the last `terms` tangents. A pair that is out of range adds nothing.
   static TK_STAGE void forward(Lane& lane, const Value* x, Value* slope) {
     TK_SHAPE;
     TK_ROWS(point, shape.inputs);
@@ -26,18 +26,17 @@ struct Sensitivity {
     lane.apply(Polynomial<Lane>::coefficients(shape), monomials, slope);
     lane.apply({size * size, shape.lower_monomials, kDerivatives, 0, kNoBlock, 0}, monomials,
                jacobian);
-    TK_ROLLED for (int row = size; row < shape.states; row += size)
+    TK_UNROLL for (int row = size; row < shape.states; row += size)
         contract(slope + row, size, jacobian, size, 1, x + row, size);
-    TK_ROLLED for (int term = 0; term < shape.terms; ++term) {
-      const int output = index_below(lane.weight(kTerms, 2 * term), size);
-      const int monomial = index_below(lane.weight(kTerms, 2 * term + 1), shape.monomials);
-      slope[(1 + size + term) * size + output] += monomials[monomial];
+    TK_UNROLL for (int term = 0; term < shape.terms; ++term) {
+      const auto output = lane.weight(kTerms, 2 * term);
+      const auto monomial = lane.weight(kTerms, 2 * term + 1);
+      if (!(0 <= output && output < size && 0 <= monomial && monomial < shape.monomials)) continue;
+      Value* const tangent = slope + shape.states - (shape.terms - term) * size;
+      lane.set(tangent, size, static_cast<int>(output),
+               lane.get(tangent, size, static_cast<int>(output)) +
+                   lane.get(monomials, shape.monomials, static_cast<int>(monomial)));
     }
-  }
-
- private:
-  static TK_FN int index_below(typename Lane::Real value, int bound) {
-    return value >= 0 && value < bound ? static_cast<int>(value) : 0;
   }
 };
 
