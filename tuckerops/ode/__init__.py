@@ -1,4 +1,4 @@
-"""Solving ordinary differential equations."""
+"""Solving ordinary differential equations, with torchdiffeq's interface."""
 
 from tuckerops.ode.field import VectorField
 from tuckerops.ode.solve import odeint, odeint_adjoint
