@@ -1,0 +1,28 @@
+"""A model's weights as one flat vector, which is what optimisers work on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from tuckerops.ops.architecture import Architecture
+
+
+def flatten(weights: Sequence[Tensor]) -> Tensor:
+    return torch.cat([weight.reshape(-1) for weight in weights])
+
+
+def independent_parts(
+    architecture: Architecture, device: torch.device
+) -> tuple[Architecture, Tensor]:
+    """Splits a TuckerNet whose outputs share no weight into one model per output.
+
+    Returns a part's architecture, and where each part's weights lie in the flat vector,
+    [parts, weights of a part]. Any other model is a single part.
+    """
+    positions = torch.arange(architecture.weight_count, device=device)
+    if architecture.kind != "tucker" or architecture.shared_factors or architecture.output_rank:
+        return architecture, positions[None]
+    rows = [weight.flatten(1) for weight in architecture.unflatten(positions)]
+    return replace(architecture, out_features=1), torch.cat(rows, dim=1)

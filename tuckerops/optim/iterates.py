@@ -1,0 +1,73 @@
+"""What the optimisers yield, and when to stop reading it."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Iterate(NamedTuple):
+    """A point [P] and its loss."""
+
+    point: Tensor
+    loss: float
+
+
+def until_stalled(
+    iterates: Iterable[Iterate], *, tolerance: float, patience: int, goal: float = 0.0
+) -> Iterator[Iterate]:
+    """Stop at a loss of `goal`, or when `patience` steps cut less than `tolerance` of the loss."""
+    recent: deque[float] = deque(maxlen=patience)
+    for iterate in iterates:
+        yield iterate
+        if iterate.loss <= goal:
+            return
+        if len(recent) == patience and iterate.loss > (1 - tolerance) * recent[0]:
+            return
+        recent.append(iterate.loss)
+
+
+def final(start: Iterate, iterates: Iterable[Iterate]) -> Iterate:
+    """Run an optimiser to its end. Gives `start` if it took no step."""
+    last = deque(iterates, maxlen=1)
+    return last[0] if last else start
+
+
+def restarted(
+    descend: Callable[[Tensor], Iterable[Iterate]],
+    starts: Iterable[Tensor],
+    good_enough: float,
+    budget: float,
+) -> Iterator[Iterate]:
+    """The best iterate so far, over descents from one start after another.
+
+    No new descent begins once the loss is `good_enough`, or `budget` steps have been taken.
+    """
+    best = None
+    for start in starts:
+        for iterate in descend(start):
+            if best is None or iterate.loss < best.loss or math.isnan(best.loss):
+                best = iterate
+            budget -= 1
+            yield best
+        if budget <= 0 or (best is not None and best.loss <= good_enough):
+            return
+
+
+def in_lockstep(searches: Sequence[Iterator[Iterate]], positions: Tensor) -> Iterator[Iterate]:
+    """Joins searches over separate parts of one point, whose losses add up.
+
+    `positions` [parts, size] says where each part lies. Every search must yield at least once.
+    """
+    latest = [next(search) for search in searches]
+    order = positions.flatten().argsort()
+    while True:
+        point = torch.cat([iterate.point for iterate in latest])[order]
+        yield Iterate(point, sum(iterate.loss for iterate in latest))
+        following = [next(search, None) for search in searches]
+        if not any(following):
+            return
+        latest = [new or old for new, old in zip(following, latest, strict=True)]
