@@ -1,0 +1,80 @@
+"""Each kind of object, to and from a file's contents."""
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from tuckerops.models.base import Device, PolynomialModule
+from tuckerops.storage import container
+from tuckerops.storage.container import Contents
+
+# A file can name only these classes, so opening one never imports or runs anything else.
+_HOMES = {
+    "TuckerNet": "tuckerops.models",
+    "PiNet": "tuckerops.models",
+    "PolyNet": "tuckerops.models",
+    "Polynomial": "tuckerops.polynomial",
+    "Discovery": "tuckerops.discovery",
+    "CSIDRegressor": "tuckerops.csid",
+    "CSIDClassifier": "tuckerops.csid",
+}
+
+
+def save(obj: Any, path: str | os.PathLike[str]) -> None:
+    """Writes a model, a Polynomial, a discovery result or a fitted CSID estimator to `path`.
+
+    The write is atomic: if it fails, an earlier file of that name is left as it was.
+    """
+    kind = type(obj).__name__
+    if kind not in _HOMES or type(obj) is not _class(kind):
+        raise TypeError(f"obj must be one of {', '.join(_HOMES)}, got {kind}")
+    if isinstance(obj, PolynomialModule):
+        meta, tensors = _model_state(obj)
+    else:
+        meta, arrays = obj.to_state()
+        tensors = {name: torch.from_numpy(np.array(a, order="C")) for name, a in arrays.items()}
+    container.write(Path(path), Contents(kind, meta, tensors))
+
+
+def load(path: str | os.PathLike[str], *, device: Device = None) -> Any:
+    """Opens what `save` wrote. A model comes back on the CPU, or on `device`.
+
+    Raises ValueError for a file that is foreign, truncated, inconsistent or from a later format.
+    """
+    kind, meta, tensors = container.read(Path(path))
+    if kind not in _HOMES:
+        raise ValueError(f"{path} holds a {kind!r}, which this version lacks: upgrade tuckerops")
+    cls = _class(kind)
+    try:
+        if not issubclass(cls, PolynomialModule):
+            return cls.from_state(meta, {name: tensor.numpy() for name, tensor in tensors.items()})
+        model = _model(cls, meta, tensors)
+    except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise ValueError(f"{path} is not a consistent {kind}: {' '.join(cause.split())}") from error
+    return model.to(device)
+
+
+def _class(kind: str) -> Any:
+    return getattr(importlib.import_module(_HOMES[kind]), kind)
+
+
+def _model_state(model: PolynomialModule) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+    weights = dict(zip(model.architecture.weight_shapes, model.weights(), strict=True))
+    if any(weight.is_meta for weight in weights.values()):
+        raise ValueError("obj is on the meta device, so it has no weights to save")
+    frozen = [name for name, weight in weights.items() if not weight.requires_grad]
+    return {"config": model.config(), "frozen": frozen}, weights
+
+
+def _model(cls: Any, meta: dict[str, Any], weights: dict[str, torch.Tensor]) -> PolynomialModule:
+    # On the meta device nothing is allocated for a false size, and no random number is drawn.
+    model = cls(**meta["config"], device="meta")
+    model.load_state_dict(weights, assign=True)
+    for name in meta["frozen"]:
+        model.get_parameter(name).requires_grad_(False)
+    return model
