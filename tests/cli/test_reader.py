@@ -61,6 +61,7 @@ SAME = {
     "metadata": "Samples,4\nDate,2024-01-31\n\n" + CLEAN,
     "group row": "Clock,Values,Values\n" + CLEAN,
     "units row": "t,x,y\ns,m,m/s\n" + BODY,
+    "currency row": "t,x,y\n,$,€/kg\n" + BODY,
     "dashes row": "t,x,y\n-,-,-\n" + BODY,
     "numpy header": "# t x y\n" + BODY.replace(",", " "),
     "numpy header with commas": "# made today\n# t,x,y\n" + BODY,

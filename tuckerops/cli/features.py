@@ -30,13 +30,13 @@ def read_frame(table: Table, nominal: Mapping[str, bool], advice: str) -> pd.Dat
 
 def why_not_an_input(table: Table, name: str, alone: bool) -> str | None:
     """Why a column can say nothing about a new row. `alone` if it is the only candidate."""
-    texts, kind = set(table.columns[name]), table.kind(name)
+    texts, kind = set(table.labels(name)), table.kind(name)
     if kind == "empty" or len(texts) == 1:
         return "it is empty" if kind == "empty" else "it is constant"
     if len(texts) < 0.95 * len(table):
         return None
     counts_rows = not alone and not is_time_name(name) and is_row_counter(table, name)
-    named_id = _ID_NAME.fullmatch(name) is not None and all(map(str.isdecimal, texts - {""}))
+    named_id = _ID_NAME.fullmatch(name) is not None and all(map(str.isdecimal, texts - {None}))
     if kind == "label" or counts_rows or named_id:
         return "it only identifies rows; list it in --inputs to use it anyway"
     return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from tuckerops.cli.console import listing, note
 from tuckerops.cli.reader import Table
-from tuckerops.cli.reader.cells import parse_numbers
+from tuckerops.cli.reader.cells import label, parse_numbers
 from tuckerops.cli.reader.dates import SECONDS, is_clock
 from tuckerops.cli.reader.table import without_unit
 
@@ -28,8 +28,9 @@ def is_time_name(name: str) -> bool:
 def is_row_counter(table: Table, name: str) -> bool:
     """Whether the column just counts the lines: 0, 1, 2, ... or 1, 2, 3, ..."""
     texts = table.columns[name]
-    return texts[0] in {"0", "1"} and all(
-        text == str(number) for number, text in enumerate(texts, int(texts[0]))
+    first = label(texts[0])
+    return first in {"0", "1"} and all(
+        label(text) == str(number) for number, text in enumerate(texts, int(first))
     )
 
 
@@ -97,10 +98,10 @@ def _groups(table: Table, times: np.ndarray, experiment: str | None) -> list[np.
     if experiment is None:
         return [rows]
     groups: dict[str, list[int]] = {}
-    for row, label in zip(rows, table.labels(experiment)[rows], strict=True):
-        if label is None:
+    for row, name in zip(rows, table.labels(experiment)[rows], strict=True):
+        if name is None:
             raise table.error(f"line {table.lines[row]} has no value for {experiment!r}")
-        groups.setdefault(label, []).append(row)
+        groups.setdefault(name, []).append(row)
     return [np.array(group) for group in groups.values()]
 
 

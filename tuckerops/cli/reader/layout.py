@@ -9,7 +9,7 @@ from tuckerops.cli.reader.dates import is_date
 from tuckerops.cli.reader.rows import SAMPLE_ROWS, Row
 
 _UNIT = re.compile(
-    r"[-–—]?|[(\[].*[)\]]|.*[/%°^²³].*|[kcmµμun]?(?:[smgVANWJLl]|Hz|Pa|mol)"
+    r"[-–—]?|[(\[].*[)\]]|.*[/%°^²³$€£¥].*|[kcmµμun]?(?:[smgVANWJLl]|Hz|Pa|mol)"
     r"|(?:sec|second|min|minute|hour|day|week|year|deg|degree|count|thousand)s?|[hdK]|rad|ppm"
 )
 _SUMMARY = re.compile(r"(?:grand )?totals?:?|sum|mean|average", re.IGNORECASE)
