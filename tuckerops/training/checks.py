@@ -1,0 +1,132 @@
+"""Checks of the trainers' arguments. Each error names the argument."""
+
+import functools
+import math
+import numbers
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tuckerops.models import PolynomialModule
+from tuckerops.ops.architecture import checked_size
+
+OPTIMIZERS = ("auto", "adam", "lbfgs", "lm")
+_LARGEST = 1e140
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+Callback = Callable[[int, float], Any]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments that `fit` and `fit_ode` share."""
+
+    optimizer: str
+    steps: int | None
+    lr: float | None
+    batch_size: int | None
+    seed: int
+    callback: Callback | None
+    distributed: bool
+
+    def __post_init__(self) -> None:
+        if self.optimizer not in OPTIMIZERS:
+            raise ValueError(f"optimizer must be one of {OPTIMIZERS}, got {self.optimizer!r}")
+        for name, least in (("steps", 0), ("batch_size", 1), ("seed", 0)):
+            if name == "seed" or getattr(self, name) is not None:
+                value = checked_size(name, getattr(self, name), sys.maxsize, least=least)
+                object.__setattr__(self, name, value)
+        if self.lr is not None:
+            if not isinstance(self.lr, numbers.Real):
+                raise TypeError(f"lr must be a number, got {self.lr!r}")
+            if not 0 < self.lr < math.inf:
+                raise ValueError(f"lr must be positive and finite, got {self.lr}")
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError(f"callback must be callable, got {self.callback!r}")
+        for name in ("lr", "batch_size"):
+            if getattr(self, name) is not None:
+                if self.optimizer not in ("auto", "adam"):
+                    raise ValueError(f"{name} is for Adam; optimizer={self.optimizer!r} takes none")
+                object.__setattr__(self, "optimizer", "adam")
+
+
+def trainer(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Makes a trainer blind to the caller's autograd and autocast settings."""
+
+    @functools.wraps(function)
+    def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        with (
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+        ):
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+def checked_model(model: nn.Module) -> PolynomialModule:
+    if isinstance(model, nn.parallel.DistributedDataParallel):
+        model = model.module
+    if not isinstance(model, PolynomialModule):
+        raise TypeError(f"model must be a TuckerNet, PiNet or PolyNet, got {type(model).__name__}")
+    if type(model).forward is not PolynomialModule.forward:
+        raise TypeError("model has a forward of its own; train it with torch.optim")
+    weights = model.weights()
+    if not all(isinstance(weight, nn.Parameter) for weight in weights):
+        raise TypeError("model has parametrized or pruned weights; train it with torch.optim")
+    if any(weight.is_meta for weight in weights):
+        raise ValueError("model is on the meta device and has no weights to train")
+    if not any(weight.requires_grad for weight in weights):
+        raise ValueError("model has nothing to train: all its parameters are frozen")
+    return model
+
+
+def checked_array(name: str, value: Any, like: Tensor, *, strict: bool = True) -> Tensor:
+    """`value` as a finite tensor on the device of `like`.
+
+    If `strict`, a tensor must already have the dtype and device of `like`, as in a call of the
+    model. Anything else becomes float64.
+    """
+    if isinstance(value, Tensor) and strict:
+        if value.dtype != like.dtype:
+            raise TypeError(f"{name} has dtype {value.dtype} but the model has {like.dtype}")
+        if value.device != like.device:
+            raise ValueError(f"{name} is on device {value.device} but the model on {like.device}")
+        tensor = value.detach()
+    else:
+        tensor = _real_tensor(name, value).to(like.device, torch.float64)
+    if tensor.numel() == 0:
+        raise ValueError(f"{name} is empty: it has shape {list(tensor.shape)}")
+    if not all(abs(float(end)) < _LARGEST for end in tensor.aminmax()):
+        if (finite := tensor.isfinite()).all():
+            raise ValueError(f"{name} has values beyond {_LARGEST:g}, whose squares overflow")
+        raise ValueError(f"{name} has NaN or infinity, first at {(~finite).nonzero()[0].tolist()}")
+    return tensor
+
+
+def _real_tensor(name: str, value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        if value.is_complex() or value.is_meta:
+            raise TypeError(f"{name} must hold real numbers, got {value.dtype} on {value.device}")
+        return value.detach()
+    try:
+        return torch.from_numpy(np.asarray(value).astype(np.float64, "C", casting="same_kind"))
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a tensor or an array of real numbers") from error
+
+
+def with_columns(name: str, tensor: Tensor, columns: int, leading: torch.Size | None) -> Tensor:
+    """Checks for the shape [*leading, columns]. A single column may come without its axis."""
+    if columns == 1 and (tensor.ndim == 1 if leading is None else tensor.shape == leading):
+        tensor = tensor[..., None]
+    expected = (*(tensor.shape[:-1] if leading is None else leading), columns)
+    if tensor.shape != expected:
+        wanted = f"[..., {columns}]" if leading is None else list(expected)
+        raise ValueError(f"{name} must have shape {wanted}, got {list(tensor.shape)}")
+    return tensor

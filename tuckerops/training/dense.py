@@ -1,0 +1,138 @@
+"""Least squares over all monomials, and the way from its solution to a model's weights."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from tuckerops.models.matching import Target, match, newton_cost
+from tuckerops.ops.architecture import Architecture
+from tuckerops.ops.monomials import homogeneous_count, monomial_count
+from tuckerops.optim import Iterate
+from tuckerops.training.ranks import Ranks
+from tuckerops.training.session import Session
+
+_MOST_MONOMIALS = 3000
+_MOST_MATCHED_MONOMIALS = 1200
+# In floating-point operations.
+_LARGEST_GRAM = 4e11
+_CHEAP_STEP = 5e9
+_MATCHING_WORK = 1e12
+
+_BLOCK_VALUES = 1 << 18
+_RELAXATION = 1e-2
+
+
+def dense_form(architecture: Architecture) -> Architecture:
+    a = architecture
+    return Architecture.polynomial(a.in_features, a.out_features, a.degree)
+
+
+def dense_pays(session: Session) -> bool:
+    """Whether to go by way of the coefficients, or else to stay in the model's own weights."""
+    architecture, samples = session.architecture, session.objective.size
+    monomials = architecture.monomials
+    if monomials > _MOST_MONOMIALS or 2.0 * samples * monomials**2 > _LARGEST_GRAM:
+        return False
+    if architecture.kind == "polynomial" or _newton_pays(session):
+        return True
+    shortcut = monomials <= min(_MOST_MATCHED_MONOMIALS, samples / 10)
+    return shortcut and session.options.optimizer == "auto"
+
+
+def _newton_pays(session: Session) -> bool:
+    gradient = session.objective.gradient_cost(session.architecture)
+    return newton_cost(session.architecture) <= max(_CHEAP_STEP, 20 * gradient)
+
+
+def monomial_values(x: Tensor, degree: int) -> Tensor:
+    """x [d, ...] -> [M, ...], in the order of `monomial_exponents`."""
+    values, end = x.new_ones(monomial_count(len(x), degree), *x.shape[1:]), 1
+    for below in range(degree):
+        parents_end = end
+        for variable, factor in enumerate(x):
+            count = homogeneous_count(len(x) - variable, below)
+            torch.mul(
+                values[parents_end - count : parents_end], factor, out=values[end : end + count]
+            )
+            end += count
+    return values
+
+
+class Regression:
+    """The normal equations of `targets[b] ≈ Σ_h weights[h, b] p(points[h, b])` for a polynomial p.
+
+    Args:
+        points: [H, B, d].
+        weights: [H, B], or None where H is 1 and so are all the weights.
+        targets: [B, o].
+    """
+
+    def __init__(
+        self, points: Tensor, weights: Tensor | None, targets: Tensor, degree: int, ranks: Ranks
+    ) -> None:
+        (terms, rows, d), outputs = points.shape, targets.shape[1]
+        size = monomial_count(d, degree)
+        sums = points.new_zeros(size + outputs, size)
+        for block in ranks.blocks(rows, max(256, _BLOCK_VALUES // size) // terms + 1):
+            values = monomial_values(points[:, block].permute(2, 0, 1), degree)
+            features = values[:, 0] if weights is None else (values * weights[:, block]).sum(dim=1)
+            sums[:size].addmm_(features, features.T)
+            sums[size:].addmm_(targets[block].T, features.T)
+        gram, self.moments = (ranks.sum(sums) / rows).split([size, outputs])
+        # The monomials of a constant input are rounding errors, which must not be magnified.
+        self.sizes = gram.diagonal().sqrt().clamp(min=1e-3 * gram[0, 0].sqrt())
+        self.gram = gram / self.sizes / self.sizes[:, None]
+        self.damping = 4e-16 * float(self.gram.abs().sum(dim=1).max())
+        self.root = self._root(self.damping)
+
+    def _root(self, damping: float) -> Tensor:
+        """Upper triangular R, such that |R c|² is the mean square of p(c), slightly damped."""
+        damped = self.gram.clone()
+        damped.diagonal().add_(damping)
+        root, failed = torch.linalg.cholesky_ex(damped, upper=True)
+        return self._root(10 * damping) if failed and damping < 1 else root * self.sizes
+
+    def solve(self, moments: Tensor, damping: float | None = None) -> Tensor:
+        """Coefficients [o, M], from the mean products [o, M] of targets and monomials."""
+        root = self.root if damping is None else self._root(damping)
+        return torch.cholesky_solve(moments.T, root, upper=True).T.contiguous()
+
+    def whitening(self) -> Tensor:
+        """[M, M]: rows of coefficients whose polynomials are orthonormal on the data."""
+        identity = torch.eye(len(self.root)).to(self.root)
+        return torch.linalg.solve_triangular(self.root.T, identity, upper=False)
+
+    def metrics(self) -> list[Tensor]:
+        """For `Target`. Where the data barely determine some terms, a gentler metric goes first."""
+        if (self.root.diagonal() / self.sizes).min() ** 2 > _RELAXATION:
+            return [self.root]
+        return [self._root(_RELAXATION), self.root]
+
+
+def match_model(
+    session: Session, regression: Regression, coefficients: Tensor, scale: Tensor, floor: float
+) -> float:
+    """Trains the model towards dense `coefficients` whose loss is `floor`. Returns what it adds.
+
+    `scale` [o] weighs each output's error as the loss does.
+    """
+    architecture, progress = session.architecture, session.progress
+    # A model of the right form still adds the noise that the dense coefficients absorbed.
+    spare = max(1, session.objective.size - architecture.monomials)
+    good_enough = floor * architecture.monomials / spare
+    target = Target(coefficients, scale / len(scale) ** 0.5, regression.metrics(), good_enough)
+    newton = _newton_pays(session)
+    iterates = match(
+        architecture, target, progress.weights, session.step_scale, session.generator, newton
+    )
+    excess = next(iterates).loss
+
+    def with_floor() -> Iterator[Iterate]:
+        nonlocal excess
+        for point, excess in iterates:
+            yield Iterate(point, floor + excess)
+
+    limit = min(1000, max(50, int(_MATCHING_WORK / newton_cost(architecture)))) if newton else 3000
+    progress.follow("lm" if newton else "lbfgs", with_floor(), limit)
+    return excess
