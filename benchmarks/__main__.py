@@ -1,0 +1,134 @@
+"""Times tuckerops beside its peers, prints the tables and draws a plot."""
+
+import argparse
+import dataclasses
+import json
+import math
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from benchmarks.speed import equations, memory, modules, plot, raw_ops, report, solving, training
+from benchmarks.speed.bench import OURS, PACKAGES, PLANS, Bench, Row, is_installed, machine
+from benchmarks.speed.cases import EXAMPLE, KINDS, Case
+from tuckerops import _C
+
+SECTIONS = {
+    "modules": modules.standard,
+    "adam": training.run,
+    "odeint": solving.run,
+    "polynomial": equations.run,
+    "memory": memory.run,
+    "scaling": modules.scaling,
+    "planner": modules.planner,
+    "ops": raw_ops.run,
+    "random": modules.random,
+}
+QUICK_PEERS = ["eager", "torchdiffeq", "sympy"]
+
+
+def parser() -> argparse.ArgumentParser:
+    def case(text: str) -> Case:
+        try:
+            return Case.parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    def section(name: str) -> str:
+        if name not in SECTIONS:
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(SECTIONS)}")
+        return name
+
+    made = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = made.add_argument
+    add("sections", nargs="*", type=section, help=f"of {', '.join(SECTIONS)} (default: all)")
+    add(
+        "--case",
+        type=case,
+        action="append",
+        default=[],
+        help=f"time this shape, not the usual ones, as in {EXAMPLE!r}: one of {', '.join(KINDS)}; "
+        "inputs d, outputs o (if not d), degree n, ranks r and batch b; then f64 and rk4 if wanted",
+    )
+    add("--device", choices=("cpu", "cuda"), default="cpu")
+    add("--isa", choices=_C.instruction_sets(), help="our kernels' instruction set")
+    add("--peers", nargs="*", choices=PACKAGES, help="run only these peers, or none")
+    add("--seconds", type=float, default=0.2, help="for each contender; 0 only warms the caches")
+    add("--minutes", type=float, default=math.inf, help="start no job after this long")
+    add("--seed", type=int, default=0, help="of the random shapes")
+    add("--shapes", type=int, default=14, help="how many random shapes")
+    add("--quick", action="store_true", help="tiny cases and no compilers, to see that it runs")
+    add("--out", type=Path, default=Path("build/benchmarks"), help="folder for the results")
+    add("--keep", action="store_true", help="keep the folder's results for what is not run now")
+    return made
+
+
+def usable_peers(options: argparse.Namespace) -> tuple[list[str], list[str]]:
+    """The peers that can run, and a note on each that cannot."""
+    usual = QUICK_PEERS if options.quick else PACKAGES
+    peers, notes = [], []
+    for peer in usual if options.peers is None else options.peers:
+        if not is_installed(peer):
+            notes.append(f"Skipped {peer}: it needs {' and '.join(PACKAGES[peer])} installed.")
+        elif "jax" in PACKAGES[peer] and not _jax_runs_on(options.device):
+            notes.append(f"Skipped {peer}: this JAX has no GPU support.")
+        else:
+            peers.append(peer)
+    return peers, notes
+
+
+def _jax_runs_on(device: str) -> bool:
+    from benchmarks.speed import jax_peers
+
+    return jax_peers.runs_on(torch.device(device))
+
+
+def measured(bench: Bench, sections: list[str]) -> Iterator[Row]:
+    for section in sections:
+        for row in SECTIONS[section](bench):
+            ratio = f": {row.ratio:.3g}x {row.best_peer}" if row.ratio else ""
+            print(f"{row.section}, {row.case}, {row.mode}{ratio}", file=sys.stderr, flush=True)
+            yield row
+
+
+def merged(row: Row, earlier: Row | None) -> Row:
+    """The row, with an earlier run's figures for the peers that were not run now."""
+    if earlier is None:
+        return row
+    skipped = {*row.values, OURS, *PLANS}
+    kept = {name: value for name, value in earlier.values.items() if name not in skipped}
+    return dataclasses.replace(row, values=row.values | kept, forms=earlier.forms | row.forms)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    options = parser().parse_args(arguments)
+    deadline, device = time.monotonic() + 60 * options.minutes, torch.device(options.device)
+    if options.isa:
+        _C.use_instruction_set(options.isa)
+    peers, notes = usable_peers(options)
+    seconds = 0 if options.quick else options.seconds
+    bench = Bench(device, peers, seconds, options.quick, options.case, options.seed, options.shapes)
+    facts, results = machine(device) | {"notes": notes}, options.out / "speed.json"
+    options.out.mkdir(parents=True, exist_ok=True)
+    earlier = json.loads(results.read_text())["rows"] if options.keep and results.exists() else []
+    rows = {row.key: row for row in (Row(**fields) for fields in earlier)}
+    for row in measured(bench, options.sections or list(SECTIONS)):
+        rows[row.key] = merged(row, rows.get(row.key))
+        if rows[row.key].values != row.values and not any("earlier" in note for note in notes):
+            notes.append("Some peers' figures come from an earlier run.")
+        content = {"machine": facts, "rows": [dataclasses.asdict(each) for each in rows.values()]}
+        results.write_text(json.dumps(content, indent=1))
+        if time.monotonic() > deadline:
+            notes.append(f"Stopped after {options.minutes:g} minutes.")
+            break
+    tables = report.markdown(facts, list(rows.values()))
+    (options.out / "speed.md").write_text(tables, encoding="utf-8")
+    plot.draw(facts["name"], list(rows.values()), options.out / "speed.png")
+    print(f"{tables}\nThe results are in {options.out}.")
+
+
+if __name__ == "__main__":
+    main()

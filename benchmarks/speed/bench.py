@@ -1,0 +1,150 @@
+"""What every section shares: the settings of a run, and the row that a measurement gives."""
+
+import contextlib
+import functools
+import importlib.util
+import platform
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import tuckerops as tk
+from benchmarks.speed.cases import QUICK, Case
+from benchmarks.speed.timing import Contender, agreeing, race
+from tuckerops import _C, ops
+
+OURS = "tuckerops"
+PLANS = ("contract", "expand", "reference")
+PACKAGES = {
+    "eager": ("torch",),
+    "compile": ("torch",),
+    "jax": ("jax", "optax"),
+    "torchdiffeq": ("torchdiffeq",),
+    "torchode": ("torchode",),
+    "diffrax": ("jax", "diffrax"),
+    "sympy": ("sympy",),
+}
+TOLERANCES = {torch.float32: 2e-3, torch.float64: 1e-9}
+
+
+@dataclass
+class Row:
+    """One job. `values` holds each contender's seconds, or bytes in the memory section."""
+
+    section: str
+    case: str
+    mode: str
+    values: dict[str, float]
+    forms: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.section, self.case, self.mode
+
+    @property
+    def best_peer(self) -> str | None:
+        return min(PACKAGES.keys() & self.values.keys(), key=self.values.get, default=None)
+
+    @property
+    def ratio(self) -> float | None:
+        return self.values[self.best_peer] / self.values[OURS] if self.best_peer else None
+
+
+@dataclass(frozen=True)
+class Bench:
+    device: torch.device
+    peers: Sequence[str]
+    seconds: float
+    quick: bool
+    chosen: Sequence[Case]
+    seed: int
+    shapes: int
+
+    def cases(self, usual: Sequence[Case]) -> Sequence[Case]:
+        return self.chosen or (QUICK if self.quick else usual)
+
+    def row(
+        self, key: tuple[str, Any, str], contenders: Sequence[Contender], tolerance: float
+    ) -> Row:
+        return self.timed_row(key, list(agreeing(contenders, tolerance)))
+
+    def timed_row(self, key: tuple[str, Any, str], contenders: Sequence[Contender]) -> Row:
+        results = race(contenders, self.seconds)
+        values = {name: seconds for name, (seconds, _) in results.items()}
+        forms = {name: form for name, (_, form) in results.items() if form}
+        return Row(key[0], str(key[1]), key[2], values, forms)
+
+
+def is_installed(peer: str) -> bool:
+    return all(importlib.util.find_spec(package) for package in PACKAGES[peer])
+
+
+def compiled(function: Any) -> Any:
+    """`torch.compile` for one shape. A code object of its own keeps other shapes' guards out."""
+
+    def fresh(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    fresh.__code__ = fresh.__code__.replace()
+    return torch.compile(fresh, fullgraph=True, dynamic=False)
+
+
+@contextlib.contextmanager
+def planned(plan: str | None, gradients: bool) -> Iterator[None]:
+    with torch.set_grad_enabled(gradients), tk.plan(plan) if plan else contextlib.nullcontext():
+        yield
+
+
+def with_plan(plan: str | None, gradients: bool) -> Any:
+    return functools.partial(planned, plan, gradients)
+
+
+def serving(contenders: Sequence[Contender]) -> list[Contender]:
+    """Leaves out forced plans that refuse the shape, which is how `tk.plan` says so."""
+    kept = []
+    for contender in contenders:
+        try:
+            contender.once()
+        except (ValueError, RuntimeError) as error:
+            if contender.name not in PLANS or "cannot serve" not in str(error):
+                raise
+        else:
+            kept.append(contender)
+    return kept
+
+
+def machine(device: torch.device) -> dict[str, Any]:
+    """The hardware, and its limits: flop/s of fused multiply-adds, and bytes/s of a copy."""
+    facts: dict[str, Any] = {"torch": torch.__version__, "device": device.type}
+    if device.type == "cuda":
+        card = torch.cuda.get_device_properties(device)
+        lanes = {(7, 0): (64, 32), (7, 5): (64, 2), (8, 0): (64, 32), (9, 0): (128, 64)}
+        lanes[10, 0] = (128, 64)
+        single, double = lanes.get((card.major, card.minor), (128, 2))
+        flops = 2e3 * card.multi_processor_count * card.clock_rate
+        facts |= {"name": card.name, "float32": single * flops, "float64": double * flops}
+    else:
+        threads = torch.get_num_threads()
+        facts["name"] = (
+            f"{threads} threads of {_processor()} with {ops.build_info()['instruction_set']}"
+        )
+        for name in ("float32", "float64"):
+            facts[name] = max(_C.fma_peak(name == "float64", threads) for _ in range(3))
+    return facts | {"bandwidth": _bandwidth(device)}
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())
+
+
+def _bandwidth(device: torch.device) -> float:
+    source = torch.ones(2**28 if device.type == "cuda" else 2**24, device=device)
+    target = torch.ones_like(source)
+    copy = Contender("copy", lambda: [target.copy_(source)])
+    return 2 * source.nbytes / race([copy], 0.1)["copy"][0]
