@@ -21,7 +21,7 @@ def best_of_each_size(selector: Selector, fit: Fit) -> list[Model]:
     if len(fit.model.structure.open_rows) == 0:
         return [fit.model]
     try:
-        survey, substeps = selector.survey(replace(fit, memory=SHORT_MEMORY))
+        survey = selector.survey(replace(fit, memory=min(fit.memory, SHORT_MEMORY)))
     except np.linalg.LinAlgError:
         return [fit.model]
     # The price of a term only breaks ties here, in favour of the lower degree.
@@ -30,6 +30,6 @@ def best_of_each_size(selector: Selector, fit: Fit) -> list[Model]:
     for count in sorted({len(subset) for subset in costs} - {0, size}):
         selector.progress(f"fitting the best model of {count} terms")
         start = survey.start(cheapest({s: cost for s, cost in costs.items() if len(s) == count}))
-        trial = refine(selector.grid, start, iterations=4, tolerance=20.0, substeps=substeps)
+        trial = refine(selector.grid, start, iterations=4, tolerance=20.0)
         models[count] = trial.model
     return [models[count] for count in sorted(models)]

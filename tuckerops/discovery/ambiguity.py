@@ -15,6 +15,7 @@ from tuckerops.polynomial.terms import monomial_blocks
 
 _POINTS = 2000
 _MAX_MONOMIALS = 100
+_NO_CONSTANT = 1e-9
 
 
 def rival_notes(
@@ -38,7 +39,7 @@ def rival_notes(
             notes.append(f"The data cannot tell {listed(lost)} from {listed(gained)}.")
         elif len(lost):
             notes.append(f"The data fit almost as well without {listed(lost)}.")
-    return notes[:3]
+    return notes[:2]
 
 
 def parameter_notes(parameters: dict[str, float], errors: dict[str, float]) -> list[str]:
@@ -55,7 +56,8 @@ def conservation_notes(
     """
     links = np.unique(np.linspace(0, len(grid.left) - 1, _POINTS).astype(int))
     nodes = grid.left[links]
-    points = np.hstack([grid.values[nodes], grid.inputs[links, :, 0]])
+    path = np.hstack([fit.path[nodes], grid.inputs[links, :, 0]])
+    points = path.copy()
     points[:, : grid.states] = np.where(grid.observed, grid.values, fit.path)[nodes]
     # A misfit is not noise: there the model-free estimate is the fair yardstick.
     noise = fit.noise if white else np.minimum(fit.noise, grid.noise)
@@ -67,7 +69,9 @@ def conservation_notes(
             break
         exponents = monomial_exponents(len(variables), law_degree)
         law = _constant_polynomial(exponents, points, errors)
-        if law is not None:
+        # Heavy noise puts any cloud near some conic; the fitted path has none to excuse it.
+        if law is not None and (not white or _distance(law, exponents, path, errors) < 0.5):
+            law[0] *= abs(law[0]) > _NO_CONSTANT * np.abs(law).max()
             law /= np.exp(exponents @ np.log(grid.scale))
             law /= law[np.flatnonzero(law[1:])[0] + 1]
             side = Polynomial(exponents[1:], law[1:], variables).expressions(3)[0]
@@ -78,18 +82,32 @@ def conservation_notes(
     return []
 
 
+def _monomials(
+    exponents: np.ndarray, points: np.ndarray, errors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values [n, M] at n points, and the changes [d * n, M] that each variable's error makes."""
+
+    def at(x: np.ndarray) -> np.ndarray:
+        return np.vstack(list(monomial_blocks(exponents, x)))
+
+    nudges = [errors * unit for unit in np.eye(points.shape[1])]
+    return at(points), np.vstack([(at(points + d) - at(points - d)) / 2 for d in nudges])
+
+
+def _distance(
+    law: np.ndarray, exponents: np.ndarray, points: np.ndarray, errors: np.ndarray
+) -> float:
+    """How far the points lie from the law's zero set, in units of their errors."""
+    values, slopes = _monomials(exponents, points, errors)
+    return float(np.linalg.norm(values @ law) / np.linalg.norm(slopes @ law))
+
+
 def _constant_polynomial(
     exponents: np.ndarray, points: np.ndarray, errors: np.ndarray
 ) -> np.ndarray | None:
     """Taubin's fit: the polynomial whose zero set is nearest the points, in units of their noise."""
-
-    def monomials(x: np.ndarray) -> np.ndarray:
-        return np.vstack(list(monomial_blocks(exponents[1:], x)))
-
-    values = monomials(points)
+    values, slopes = _monomials(exponents[1:], points, errors)
     centred = values - values.mean(axis=0)
-    nudges = [errors * unit for unit in np.eye(points.shape[1])]
-    slopes = np.vstack([(monomials(points + d) - monomials(points - d)) / 2 for d in nudges])
     floor = 1e-12 * np.eye(values.shape[1])
     root = np.linalg.qr(np.vstack([slopes, floor]), mode="r")
     _, distances, directions = np.linalg.svd(centred @ np.linalg.inv(root), full_matrices=False)

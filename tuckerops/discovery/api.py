@@ -1,32 +1,26 @@
 """The steps of `discover`, in order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from tuckerops.discovery.equations import MAX_DEGREE, parse_equations
-from tuckerops.discovery.fitting import Fit, polish, refine
-from tuckerops.discovery.grid import Grid, build_grid
 from tuckerops.discovery.measurements import Measurements, read_measurements
-from tuckerops.discovery.model import Structure
-from tuckerops.discovery.proposal import propose
 from tuckerops.discovery.report import Reporter
 from tuckerops.discovery.result import Discovery
-from tuckerops.discovery.selection import SHORT_MEMORY, Choice, Progress, Selector
-from tuckerops.discovery.validation import is_white
+from tuckerops.discovery.search import Search
+from tuckerops.discovery.selection import Progress
+from tuckerops.discovery.weighting import reweighted_search
+from tuckerops.ode.inputs import INTERPOLATIONS
 from tuckerops.ops.architecture import checked_size
 from tuckerops.ops.monomials import monomial_count
 
-INTERPOLATIONS = ("cubic", "linear", "hold")
 # Candidate terms (equations times monomials) that a search may have.
 MAX_CANDIDATES = 2000
 # degree="auto" starts at the first degree, and tries the second if it has few enough candidates.
 _USUAL_DEGREE, _HIGHEST_DEGREE, _FEW_CANDIDATES = 3, 5, 300
-# The search reads at most this many links, and fewer if its design matrix would pass this size.
-_SEARCH_LINKS, _SEARCH_VALUES = 20_000, 8_000_000
 
 
 def discover(
@@ -80,24 +74,11 @@ def discover(
     readings = sum(np.count_nonzero(run.weights) for run in data.trajectories)
     first, highest = _degrees(degree, unknown, len(variables), readings)
     report = progress or (lambda stage: None)
-
+    search = Search(given, first, highest, max_terms, order, interpolation, t0, y0, report)
     # Trial models overflow as a matter of course; they then score as infinite.
     with np.errstate(all="ignore"), torch.no_grad():
-        report("estimating the noise")
-        grid = build_grid(data, order, interpolation, t0, y0)
-        structure = Structure(grid, given, highest)
-        if grid.freedom <= len(given.parameters):
-            raise ValueError("y has too few readings to fit the starts and the parameters")
-        candidates = len(structure.candidates(highest)) + len(structure.given_terms)
-        links = max(_SEARCH_VALUES // (grid.states * max(candidates, 1)), 2 * candidates)
-        selector = Selector(grid.sample(min(links, _SEARCH_LINKS)), first, max_terms, report)
-        report("proposing terms")
-        choice = selector.select(propose(selector.grid, structure, first, max_terms))
-        if highest > first:
-            selector, choice = _with_higher_degree(selector, choice, highest)
-        report("fitting the coefficients")
-        fit = polish(grid, choice.fit if selector.grid is grid else _on_all_data(grid, choice.fit))
-        return Reporter(data, grid, variables, interpolation).result(fit, selector, choice)
+        outcome, notes = reweighted_search(search, data)
+        return Reporter(data, outcome, variables, interpolation).result(notes)
 
 
 def _variables(data: Measurements, order: int) -> tuple[str, ...]:
@@ -139,20 +120,3 @@ def _degrees(degree: int | str, equations: int, variables: int, readings: int) -
             "with fit_ode"
         )
     return (first, last) if equations else (1, 1)
-
-
-def _with_higher_degree(selector: Selector, choice: Choice, degree: int) -> tuple[Selector, Choice]:
-    """Higher terms extrapolate badly, so they must leave white residuals or halve them."""
-    wider = replace(selector, degree=degree)
-    trial = wider.settle(choice.fit)
-    if trial.fit.model.degree > selector.degree:
-        trial = wider.tighten(trial)
-        if is_white(selector.grid, trial.fit) or trial.fit.level < 0.5 * choice.fit.level:
-            return wider, trial
-    return selector, choice
-
-
-def _on_all_data(grid: Grid, fit: Fit) -> Fit:
-    loose = refine(grid, Fit(fit.model, grid.smooth, fit.noise, SHORT_MEMORY))
-    tight = refine(grid, replace(loose, memory=fit.memory))
-    return tight if tight.level < 2 * fit.level else loose

@@ -82,6 +82,8 @@ def shooting_defects(grid: Grid, model: Model, path: np.ndarray, substeps: np.nd
 def choose_substeps(grid: Grid, model: Model, path: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """[L]: on each link, the fewest steps that doubling would change by far less than the noise."""
     substeps = np.ones(len(grid.left), dtype=int)
+    # Off the path, so that a decay that is over still counts as fast.
+    path = path + noise * np.sqrt(grid.spread)
     pending, count = np.arange(len(substeps)), 1
     coarse = free_runs(grid, model, path, pending[:, None], count)[0]
     while len(pending) and count < MAX_SUBSTEPS:

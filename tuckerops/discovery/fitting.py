@@ -7,7 +7,7 @@ import numpy as np
 from tuckerops.discovery.defects import choose_substeps, shooting_defects
 from tuckerops.discovery.grid import Grid
 from tuckerops.discovery.model import Model
-from tuckerops.discovery.regression import Regression, Triangle, estimate_noise
+from tuckerops.discovery.regression import Regression, Triangle
 
 _LEAST_STRIDE = 1 / 64
 
@@ -20,13 +20,34 @@ class Fit:
     memory: float
     squares: float = np.inf  # in units of the noise that the fit assumed; infinite if it failed
     pending: float = np.inf  # the squared length of the last step, in the same units
+    volume: float = np.inf  # see Regression
+    level: float = np.inf  # the typical error in forecasting a reading from those before it
     design: np.ndarray | None = None  # whitened, [unknowns, L * S]
     residual: np.ndarray | None = None  # whitened, [L * S]
 
-    @property
-    def level(self) -> float:
-        """One number for the size of the residuals."""
-        return float(np.exp(np.log(self.noise).mean())) if self.squares < np.inf else np.inf
+
+@dataclass(frozen=True)
+class _Step:
+    """A Gauss-Newton step from one model and path."""
+
+    model: Model
+    path: np.ndarray
+    regression: Regression
+    change: np.ndarray  # of the unknowns
+    move: np.ndarray  # of the path
+    residual: np.ndarray  # what the step is predicted to leave
+    pending: float
+
+    @classmethod
+    def solve(cls, model: Model, path: np.ndarray, regression: Regression) -> "_Step":
+        change = Triangle(regression.design, regression.residual).step()
+        gain = change @ regression.design
+        move = regression.path_step(regression.residual + gain)
+        pending = float(gain @ gain + (move**2 / regression.cell_variance).sum())
+        return cls(model, path, regression, change, move, regression.residual + gain, pending)
+
+    def taken(self, stride: float) -> tuple[Model, np.ndarray]:
+        return self.model.moved(stride * self.change), self.path + stride * self.move
 
 
 def refine(
@@ -36,46 +57,60 @@ def refine(
     iterations: int = 12,
     tolerance: float = 2.0,
     ceiling: float = np.inf,
-    substeps: np.ndarray | None = None,
 ) -> Fit:
     """Improves `start` under its noise and memory. It gives up once it settles above `ceiling`."""
-    if substeps is None:
-        substeps = choose_substeps(grid, start.model, start.path, start.noise)
-    model, path = start.model, start.path
-    latest = replace(start, squares=np.inf, pending=np.inf)
-    base, merit, stride = None, np.inf, 1.0
+    substeps = choose_substeps(grid, start.model, start.path, start.noise)
+    point, step, lowest, stride = (start.model, start.path), None, np.inf, 1.0
     for iteration in range(iterations):
-        regression = _linearised(grid, model, path, start, substeps)
-        before = regression.residual @ regression.residual if regression else np.inf
+        regression = _linearised(grid, *point, start, substeps)
+        merit = _merit(grid, regression) if regression else np.inf
         # The merit is itself linearised in the path, so a step may raise it a little.
-        if regression is None or not before < 1.5 * merit + 10:
+        if regression is None or not merit < 1.5 * lowest + 10:
             stride /= 2
-            if base is None or stride < _LEAST_STRIDE:
+            if step is None or stride < _LEAST_STRIDE:
                 break
         else:
-            step = Triangle(regression.design, regression.residual).step()
-            residual = regression.residual + step @ regression.design
-            move, squares = regression.path_step(residual)
-            after = float(residual @ residual)
-            pending = before - after + (move**2 / regression.cell_variance).sum()
-            # Steps that stop shrinking are overshooting, as they do when residuals are large.
-            stride = min(1.0, 1.5 * stride) if pending < latest.pending else max(stride / 2, 0.2)
-            noise = estimate_noise(grid, start.noise, squares, len(step))
-            latest = Fit(
-                model.moved(step), path + move, noise, start.memory, after, pending,
-                regression.design, residual,
-            )  # fmt: skip
-            base, merit = (model, path, step, move), before
-            dispersion = max(1.0, after / max(grid.freedom, 1))
-            if pending < tolerance * dispersion:
-                return latest
-            if iteration > 0 and after - pending > ceiling:
+            previous, step = step, _Step.solve(*point, regression)
+            lowest = min(lowest, merit)
+            squares = step.residual @ step.residual
+            if step.pending < tolerance * max(1.0, squares / max(grid.freedom, 1)):
+                return _finished(grid, step, start.memory, converged=True)
+            if iteration > 0 and squares - step.pending > ceiling:
                 break
-        model, path = base[0].moved(stride * base[2]), base[1] + stride * base[3]
-    if base is None:
-        return latest
-    # Unconverged, the last step is not to be trusted, and neither is the gain that it promises.
-    return replace(latest, model=base[0], path=base[1], squares=merit + latest.pending)
+            # Steps that stop shrinking are overshooting, as they do when residuals are large.
+            shrinking = previous is None or step.pending < previous.pending
+            stride = min(1.0, 1.5 * stride) if shrinking else max(stride / 2, 0.2)
+        point = step.taken(stride)
+    if step is None:
+        return Fit(start.model, start.path, start.noise, start.memory)
+    return _finished(grid, step, start.memory, converged=False)
+
+
+def _inflation(grid: Grid, regression: Regression) -> float:
+    return float(np.exp(regression.volume / max(grid.freedom, 1)))
+
+
+def _merit(grid: Grid, regression: Regression) -> float:
+    """The likelihood at the best common scale of the noise, written as a sum of squares."""
+    return float(regression.residual @ regression.residual) * _inflation(grid, regression)
+
+
+def _finished(grid: Grid, step: _Step, memory: float, converged: bool) -> Fit:
+    """Unconverged, the last step is not to be trusted, and neither is the gain that it promises."""
+    regression = step.regression
+    residual = step.residual if converged else regression.residual
+    noise = regression.noise(residual, len(step.change))
+    return Fit(
+        *step.taken(1.0 if converged else 0.0),
+        noise,
+        memory,
+        squares=float(residual @ residual) + (0.0 if converged else step.pending),
+        pending=step.pending,
+        volume=regression.volume,
+        level=float(np.exp(np.log(noise).mean()) * np.sqrt(_inflation(grid, regression))),
+        design=regression.design,
+        residual=step.residual,
+    )
 
 
 def _linearised(

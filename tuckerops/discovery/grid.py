@@ -17,7 +17,9 @@ from tuckerops.ode.inputs import input_segments
 NOISE_FLOOR = 1e-6
 # A step this many times longer than those around it is a break in the record.
 _GAP = 12.0
-_NODE_FIELDS = ("values", "observed", "exact", "spread", "smooth", "trajectory")
+# A column that varies by less than this share of its size is constant.
+_CONSTANT = 1e-8
+_NODE_FIELDS = ("times", "values", "observed", "exact", "spread", "smooth", "trajectory")
 _LINK_FIELDS = ("steps", "middle", "inputs")
 
 
@@ -29,6 +31,7 @@ class Grid:
     """
 
     order: int
+    times: np.ndarray  # [N], from each trajectory's start
     values: np.ndarray  # [N, S]; the smooth estimate where nothing was measured
     observed: np.ndarray  # [N, S]
     exact: np.ndarray  # [N, S]: part of a known start
@@ -41,6 +44,7 @@ class Grid:
     inputs: np.ndarray  # [L, U, 4]: cubics on each link
     noise: np.ndarray  # [S]: the first estimate
     noise_ratios: np.ndarray | None  # [columns], where the user's weights fix them
+    noise_guess: np.ndarray  # [S]: the ratios that stand until the residuals refute them
     deviation: np.ndarray  # [S]
     scale: np.ndarray  # [S + U], in the user's units
     time_scale: float
@@ -58,6 +62,11 @@ class Grid:
     def joined(self) -> np.ndarray:
         """[L - 1]: whether the next link starts where this one ends."""
         return np.diff(self.left) == 1
+
+    @cached_property
+    def piece(self) -> np.ndarray:
+        """[N]: the unbroken stretch that holds each node."""
+        return np.cumsum(~np.isin(np.arange(len(self.times)), self.left + 1))
 
     @cached_property
     def pieces(self) -> list[np.ndarray]:
@@ -119,7 +128,7 @@ def build_grid(data: Measurements, order: int, interpolation: str, t0: Any, y0: 
     smoother, stand_ins = Smoother(times, piece), _filled_runs(times, readings, first)
     trusted = np.isfinite(readings) / spread
     estimates = [smoother(*pair) for pair in zip(stand_ins.T, trusted.T, strict=True)]
-    smooth, middle = _with_rates(times, piece, np.column_stack([e[0] for e in estimates]), order)
+    smooth, middle = with_rates(times, piece, np.column_stack([e[0] for e in estimates]), order)
     rate_scale = _size(smooth[:, columns:])
     for states in (smooth, middle):
         states[:, columns:] /= rate_scale
@@ -128,12 +137,13 @@ def build_grid(data: Measurements, order: int, interpolation: str, t0: Any, y0: 
 
     observed = np.pad(weights > 0, ((0, 0), (0, len(rate_scale)))) & ~exact
     values = np.where(observed, np.tile(readings, order), smooth)
-    deviation = np.maximum(values.std(axis=0), 1e-3)
+    deviation = np.where(values.std(axis=0) > _CONSTANT, values.std(axis=0), 1.0)
     noise = np.tile(np.array([e[1] for e in estimates]) / deviation[:columns], order) * deviation
     input_scale = _size(np.vstack([run.inputs for run in runs]))
     inputs = np.concatenate([_segments(run, input_scale, interpolation) for run in runs])
     return Grid(
         order=order,
+        times=times,
         values=values,
         observed=observed,
         exact=exact,
@@ -146,6 +156,7 @@ def build_grid(data: Measurements, order: int, interpolation: str, t0: Any, y0: 
         inputs=inputs[left - trajectory[left]],
         noise=np.maximum(noise, NOISE_FLOOR * deviation),
         noise_ratios=typical**-0.5 / scale if data.common_noise else None,
+        noise_guess=deviation,
         deviation=deviation,
         scale=np.r_[state_scale, input_scale],
         time_scale=time_scale,
@@ -194,10 +205,13 @@ def _from(run: Trajectory, start: float) -> Trajectory:
 
 def _links(run: Trajectory, start: np.ndarray) -> np.ndarray:
     """[T]: whether a node is linked to the next."""
-    steps = np.diff(run.times)
-    linked = steps < _GAP * median_filter(steps, size=9, mode="mirror")
-    linked[0] |= np.isfinite(start).any()
-    return np.r_[linked, False]
+    read = np.union1d(np.flatnonzero(run.weights.any(axis=1)), [0])
+    steps = np.diff(run.times[read])
+    bridged = steps < _GAP * median_filter(steps, size=9, mode="mirror")
+    bridged[:1] |= np.isfinite(start).any()
+    linked = np.zeros(len(run.times), dtype=bool)
+    linked[: read[-1]] = np.repeat(bridged, np.diff(read))
+    return linked
 
 
 def _size(cells: np.ndarray) -> np.ndarray:
@@ -214,7 +228,7 @@ def _filled_runs(times: np.ndarray, cells: np.ndarray, first: np.ndarray) -> np.
     return np.where(np.isnan(result), np.nanmean(result, axis=0), result)
 
 
-def _with_rates(
+def with_rates(
     times: np.ndarray, piece: np.ndarray, smooth: np.ndarray, order: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The states at the nodes [N, S] and halfway along the links [L, S]."""

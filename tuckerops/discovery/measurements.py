@@ -27,6 +27,7 @@ class Measurements:
     input_names: tuple[str, ...]
     # Whether the weights also say how the columns compare, which leaves one noise level to find.
     common_noise: bool
+    weighted: bool  # whether the user chose the weights
 
 
 def as_numbers(value: Any, argument: str) -> np.ndarray:
@@ -98,9 +99,8 @@ def read_measurements(
     ]
     _check_coverage(trajectories, state_names)
     relative = isinstance(weights, str) and weights == "relative"
-    return Measurements(
-        trajectories, state_names, drive_names, weights is not None and not relative
-    )
+    weighted = weights is not None
+    return Measurements(trajectories, state_names, drive_names, weighted and not relative, weighted)
 
 
 def _is_nested(value: Any, depth: int) -> bool:

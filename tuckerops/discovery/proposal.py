@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import distance_transform_edt
 from scipy.optimize import least_squares
 
 from tuckerops.discovery.defects import weak_defects
@@ -18,17 +19,26 @@ _FILLED_SPREAD = 25.0
 _RESTARTS = 24
 
 
-def propose(grid: Grid, structure: Structure, degree: int, max_terms: int | None) -> list[Model]:
+def propose(
+    grid: Grid, structure: Structure, degree: int, max_terms: int | None, memory: float
+) -> list[Fit]:
     """A few models to start from, the most promising first."""
     # The weak form takes rates and missing cells from the smooth estimate, as if they were read.
-    missing = np.tile(~(grid.observed | grid.exact)[:, : grid.columns], grid.order)
-    spread = grid.spread * np.where(missing, _FILLED_SPREAD, 1.0)
+    known = (grid.observed | grid.exact)[:, : grid.columns]
+    spread = grid.spread * np.tile(np.column_stack([_doubt(each) for each in known.T]), grid.order)
     complete = replace(grid, observed=~grid.exact, spread=spread)
     empty = Model(structure, _first_parameters(complete, structure), np.empty(0, int), np.empty(0))
-    fit, used = widened(Fit(empty, grid.smooth, grid.noise, _MEMORY), degree)
+    fit, used = widened(Fit(empty, grid.smooth, grid.noise, memory), degree)
     survey = Survey(complete, fit, weak_defects(grid, fit.model), used)
     subsets = [*list(survey.ranking(max_terms))[:3], ()]
-    return [survey.start(subset).model for subset in subsets]
+    noise = np.maximum(survey.noise, grid.noise)
+    return [Fit(survey.start(subset).model, grid.smooth, noise, memory) for subset in subsets]
+
+
+def _doubt(known: np.ndarray) -> np.ndarray:
+    """The variance [N] of a column's smooth estimate over a reading's, which grows in its gaps."""
+    distance = distance_transform_edt(~known) * known.mean()
+    return np.where(known, 1.0, np.minimum(_FILLED_SPREAD * np.maximum(distance, 1) ** 4, 1e8))
 
 
 def _first_parameters(grid: Grid, structure: Structure) -> np.ndarray:

@@ -17,6 +17,7 @@ from scipy.linalg import cholesky_banded, lapack, solve_triangular
 
 from tuckerops.discovery.defects import Defects
 from tuckerops.discovery.grid import NOISE_FLOOR, Grid
+from tuckerops.discovery.noise import estimate_noise
 
 EXACT = float("inf")
 # A missing cell is a reading of the present estimate, with this many times the noise.
@@ -25,6 +26,7 @@ _VAGUE = 300.0
 _LEAST_DISTURBANCE = 0.01 * NOISE_FLOOR
 _RIDGE = 1e-11
 _BLOCK_OPERATIONS = 2e9
+_PROBE_VALUES = 2000
 
 
 class Regression:
@@ -33,13 +35,19 @@ class Regression:
     def __init__(
         self, grid: Grid, defects: Defects, path: np.ndarray, noise: np.ndarray, memory: float
     ) -> None:
-        self._grid, self._by_start = grid, defects.by_start
-        self.cell_variance = noise**2 * grid.spread
-        self._variance = self.cell_variance * np.where(grid.observed, 1.0, _VAGUE**2) * ~grid.exact
+        self._grid, self._by_start, self._memory = grid, defects.by_start, memory
+        self._noise, self.cell_variance = noise, noise**2 * grid.spread
+        nominal = self.cell_variance * np.where(grid.observed, 1.0, _VAGUE**2)
+        self._variance = nominal * ~grid.exact
         self._disturbance = self.cell_variance[grid.left + 1] * (grid.steps[:, None] / memory**2)
         self._disturbance += (_LEAST_DISTURBANCE * grid.deviation) ** 2
         self._offsets = np.where(grid.observed | grid.exact, grid.values - path, 0.0)
         self._factor = self._cholesky()
+        # The likelihood's log determinant, less the readings' own. Without it, equations that
+        # magnify errors enough would seem to explain any data.
+        self.volume = float(
+            2 * np.log(self._factor[0]).sum() - np.log(nominal[grid.left + 1]).sum()
+        )
         carried = np.einsum("kij,kj->ki", defects.by_start, self._offsets[grid.left])
         misses = defects.misses + carried - self._offsets[grid.left + 1]
         self.residual = self._solve(misses.reshape(1, -1))[0]
@@ -62,16 +70,33 @@ class Regression:
             return rows
         return lapack.dtbtrs(self._factor, rows.T, uplo="L", trans="T" if transposed else "N")[0].T
 
-    def path_step(self, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The path's move [N, S] that leaves this residual, and each state's sum of squares [S]."""
-        left = self._grid.left
-        multipliers = self._solve(residual[None], transposed=True).reshape(len(left), -1)
-        pull = np.zeros_like(self._offsets)
-        pull[left] = np.einsum("kij,ki->kj", self._by_start, multipliers)
-        pull[left + 1] -= multipliers
+    def _errors(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The readings' errors [n, N, S] behind residuals [n, L * S], and sums of squares [S]."""
+        grid = self._grid
+        multipliers = self._solve(residuals, transposed=True).reshape(-1, *grid.middle.shape)
+        pull = np.zeros((len(residuals), *self._offsets.shape))
+        pull[:, grid.left] = np.einsum("kij,nki->nkj", self._by_start, multipliers)
+        pull[:, grid.left + 1] -= multipliers
         errors = self._variance * pull
-        squares = (errors * pull).sum(axis=0) + (self._disturbance * multipliers**2).sum(axis=0)
-        return self._offsets - errors, squares
+        squares = np.einsum("nkj,nkj->j", errors * grid.observed, pull)
+        return errors, squares + np.einsum(
+            "nkj,nkj->j", self._disturbance * multipliers, multipliers
+        )
+
+    def path_step(self, residual: np.ndarray) -> np.ndarray:
+        """The path's move [N, S] that leaves this residual."""
+        return self._offsets - self._errors(residual[None])[0][0]
+
+    def noise(self, residual: np.ndarray, unknowns: int) -> np.ndarray:
+        """The noise [S] that this residual shows, if so many unknowns were fitted to leave it."""
+        shares = self._grid.observed.sum(axis=0)
+        if self._memory < EXACT:
+            # A disturbed path can trade one column's errors for another's. Random signs show
+            # how the sum of squares should divide (Hutchinson's estimate of a trace).
+            shape = min(1 + _PROBE_VALUES // len(residual), 32), len(residual)
+            shares = self._errors(np.random.default_rng(0).integers(2, size=shape) * 2.0 - 1)[1]
+        squares = self._errors(residual[None])[1]
+        return estimate_noise(self._grid, self._noise, squares, shares, unknowns)
 
 
 class Triangle:
@@ -99,41 +124,3 @@ class Triangle:
     def root_covariance(self) -> np.ndarray:
         """F, where F @ F.T is the covariance of `step`."""
         return np.linalg.inv(self.matrix) / self.norms[:, None]
-
-
-def estimate_noise(grid: Grid, noise: np.ndarray, squares: np.ndarray, unknowns: int) -> np.ndarray:
-    """Each state's noise [S], from the sums of squares [S] that a fit with `noise` left."""
-    columns = grid.columns
-    counts = grid.observed.sum(axis=0).astype(float)
-    if not counts[columns:].any():
-        squares, counts = squares.reshape(-1, columns).sum(axis=0), counts[:columns]
-    size = len(counts)
-    counts *= max(grid.freedom - unknowns, 1) / counts.sum()
-    totals, deviation = squares * noise[:size] ** 2 + 1e-300, grid.deviation[:size]
-    if grid.noise_ratios is not None and size == columns:
-        variance = grid.noise_ratios**2 * (totals / grid.noise_ratios**2).sum() / counts.sum()
-        variance *= max(1.0, ((NOISE_FLOOR * deviation) ** 2 / variance).min())
-    else:
-        # Two imaginary readings of typical relative noise stop a short column from fitting itself.
-        typical = np.exp(np.log(totals / counts / deviation**2).mean()) * deviation**2
-        variance = np.maximum((totals + 2 * typical) / (counts + 2), (NOISE_FLOOR * deviation) ** 2)
-    return np.resize(np.sqrt(variance) / deviation, grid.states) * grid.deviation
-
-
-def autocorrelation(grid: Grid, residual: np.ndarray) -> np.ndarray:
-    """[lags, columns] from lag 0, for a whitened residual of variance about 1.
-
-    Less variance than that means that it lies under the noise floor, where it counts for less.
-    """
-    series = residual.reshape(-1, grid.states)[:, : grid.columns]
-    readings = grid.observed[grid.left + 1, : grid.columns].sum(axis=0)
-    spectrum = np.abs(np.fft.rfft(series, 2 << len(series).bit_length(), axis=0)) ** 2
-    sums = np.fft.irfft(spectrum, axis=0)[: len(series) // 4 + 2]
-    return sums / np.maximum(sums[0], 0.5 * readings + 1e-9)
-
-
-def correlation_time(grid: Grid, residual: np.ndarray) -> float:
-    """How many residuals are worth one independent one (Bartlett), from lags beyond chance."""
-    squares = autocorrelation(grid, residual)[1:] ** 2
-    chance = 9 / len(grid.left)
-    return float(1 + 2 * np.maximum(squares - chance, 0).sum(axis=0).mean())

@@ -13,9 +13,10 @@ from tuckerops.discovery.measurements import Measurements
 from tuckerops.discovery.model import Model
 from tuckerops.discovery.regression import EXACT
 from tuckerops.discovery.result import Alternative, Discovery
-from tuckerops.discovery.selection import Choice, Selector
-from tuckerops.discovery.validation import Trials, judge
+from tuckerops.discovery.search import Outcome
+from tuckerops.discovery.validation import Judgement, Trials, judge
 from tuckerops.polynomial import Polynomial
+from tuckerops.polynomial.notation import text_name
 
 _DIGITS = (5, 12)
 # Residuals far under the noise floor leave only integration error beyond this many digits.
@@ -25,56 +26,49 @@ _CLEAN_DIGITS = 7
 @dataclass(frozen=True)
 class Reporter:
     data: Measurements
-    grid: Grid
+    outcome: Outcome
     variables: tuple[str, ...]
     interpolation: str
+
+    @property
+    def grid(self) -> Grid:
+        return self.outcome.grid
 
     @property
     def outputs(self) -> list[str]:
         return [name + "'" * self.grid.order for name in self.data.names]
 
-    def result(self, fit: Fit, selector: Selector, choice: Choice) -> Discovery:
-        """`fit` is on all the data; `choice` is on the part that `selector` searched."""
-        grid, structure = self.grid, fit.model.structure
-        selector.progress("testing free runs")
+    def result(self, notes: list[str]) -> Discovery:
+        grid, fit = self.grid, self.outcome.fit
+        self.outcome.selector.progress("testing free runs")
         trials = Trials(grid, fit)
         judgement = judge(grid, fit, trials)
         model = _rounded(fit)
         polynomial = self._polynomial(model).rounded(_DIGITS[1])
-        alternatives = [
-            Alternative(
-                len(other.terms),
-                polynomial if other is choice.fit.model else self._polynomial(other).rounded(6),
-                self._error(trials, model if other is choice.fit.model else other),
-            )
-            for other in best_of_each_size(selector, choice.fit)
-        ]
-        names = structure.equations.parameters
+        names = model.structure.equations.parameters
         root = np.hstack([judgement.root_covariance, np.diag(model.unknowns - fit.model.unknowns)])
         parameters = dict(zip(names, model.parameters.tolist(), strict=True))
         errors = dict(zip(names, np.linalg.norm(root, axis=1).tolist(), strict=False))
-        notes = parameter_notes(parameters, errors)
-        if len(structure.open_rows) and judgement.verdict != "does not fit":
-            notes += conservation_notes(grid, fit, judgement.white, selector.degree, self.variables)
-            notes += rival_notes(model, choice.rivals, self.variables, self.outputs)
-        if fit.memory < EXACT:
-            notes.append(
-                "No single run follows a whole trajectory, so the coefficients are fitted to "
-                f"stretches of about {fit.memory:.0f} samples."
-            )
         first = np.flatnonzero(np.diff(grid.trajectory, prepend=-1))
+        residuals = np.sqrt(
+            np.mean(
+                (grid.values - fit.path)[:, : grid.columns] ** 2,
+                axis=0,
+                where=grid.observed[:, : grid.columns],
+            )
+        )
         return Discovery(
             polynomial=polynomial,
             stderr=self._stderr(model, root),
             parameters=parameters,
             parameter_stderr=errors,
             verdict=judgement.verdict,
-            notes=notes,
+            notes=[*notes, *parameter_notes(parameters, errors), *self._notes(judgement)],
             holdout_error=judgement.errors,
-            noise=(fit.noise * grid.scale[: grid.states])[: grid.columns],
+            noise=residuals * grid.scale[: grid.columns],
             starts=np.where(grid.exact, grid.values, fit.path)[first] * grid.scale[: grid.states],
             start_times=grid.start_times,
-            alternatives=alternatives,
+            alternatives=self._alternatives(trials, polynomial),
             order=grid.order,
             interpolation=self.interpolation,
             times=[run.times for run in self.data.trajectories],
@@ -83,9 +77,32 @@ class Reporter:
             scale=grid.scale[: grid.states],
         )
 
-    def _error(self, trials: Trials, model: Model) -> float:
-        variance = self.grid.deviation[: self.grid.columns] ** 2
-        return float(np.sqrt((trials.error(trials.forecast(model)) / variance).mean()))
+    def _notes(self, judgement: Judgement) -> list[str]:
+        outcome, fit, notes = self.outcome, self.outcome.fit, []
+        if judgement.verdict != "does not fit":
+            if poor := [
+                text_name(self.data.names[j]) for j in np.flatnonzero(judgement.unexplained)
+            ]:
+                notes.append(f"Free runs of {', '.join(poor)} are little better than a constant.")
+            if len(fit.model.structure.open_rows):
+                degree, rivals = outcome.selector.degree, outcome.choice.rivals
+                notes += conservation_notes(self.grid, fit, outcome.white, degree, self.variables)
+                notes += rival_notes(fit.model, rivals, self.variables, self.outputs)
+        if fit.memory < EXACT:
+            length = (
+                f"stretches of about {fit.memory:.0f} samples" if fit.memory > 1 else "single steps"
+            )
+            notes.append(f"No single run follows a whole trajectory, so the fit is to {length}.")
+        return notes
+
+    def _alternatives(self, trials: Trials, chosen: Polynomial) -> list[Alternative]:
+        searched, alternatives = self.outcome.choice.fit, []
+        for model in best_of_each_size(self.outcome.selector, searched):
+            own = model is searched.model
+            errors = trials.error(trials.forecast(self.outcome.fit.model if own else model))
+            polynomial = chosen if own else self._polynomial(model).rounded(6)
+            alternatives.append(Alternative(len(model.terms), polynomial, trials.overall(errors)))
+        return alternatives
 
     def _in_user_units(self, model: Model, table: np.ndarray) -> np.ndarray:
         structure = model.structure

@@ -9,6 +9,15 @@ _STIFFNESSES = 10.0 ** np.arange(-3, 10)
 _STAND_IN = 1e-5
 
 
+def differences(times: np.ndarray, piece: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every run of `width` nodes in one piece, and its divided difference's weights, of length 1."""
+    first = np.flatnonzero(piece[: 1 - width] == piece[width - 1 :])
+    nodes = first[:, None] + np.arange(width)
+    window = times[nodes]
+    divided = 1 / (window[:, :, None] - window[:, None, :] + np.eye(width)).prod(axis=2)
+    return nodes, divided / np.linalg.norm(divided, axis=1, keepdims=True)
+
+
 class Smoother:
     """Whittaker's smoother on uneven times, as stiff as the marginal likelihood prefers.
 
@@ -16,11 +25,8 @@ class Smoother:
     """
 
     def __init__(self, times: np.ndarray, piece: np.ndarray) -> None:
-        first = np.flatnonzero(piece[: 1 - _WIDTH] == piece[_WIDTH - 1 :])
-        self._nodes = first[:, None] + np.arange(_WIDTH)
-        window = times[self._nodes]
-        divided = 1 / (window[:, :, None] - window[:, None, :] + np.eye(_WIDTH)).prod(axis=2)
-        self._differences = divided / np.linalg.norm(divided, axis=1, keepdims=True)
+        self._nodes, self._differences = differences(times, piece, _WIDTH)
+        first = self._nodes[:, 0]
         self._band = np.zeros((_WIDTH, len(times)))
         for j, i in zip(*np.triu_indices(_WIDTH), strict=True):
             self._band[i - j, first + j] += self._differences[:, i] * self._differences[:, j]

@@ -7,11 +7,15 @@ import numpy as np
 from tuckerops.discovery.defects import Defects
 from tuckerops.discovery.fitting import Fit
 from tuckerops.discovery.grid import Grid
-from tuckerops.discovery.regression import Regression, Triangle, correlation_time, estimate_noise
+from tuckerops.discovery.noise import correlation_time
+from tuckerops.discovery.regression import Regression, Triangle
 from tuckerops.discovery.subsets import Costs, Problem, Subset, cheapest, search, search_by_size
 
 # Where no candidate explains a correlated residual, a term must remove this share of it.
 _WORTHWHILE = 0.05
+# It must also lower the error by this share of the data's deviation. What is less may well describe
+# the instrument, or the solver that made the data.
+_NOTICEABLE = 1e-3
 
 
 class Survey:
@@ -32,7 +36,8 @@ class Survey:
                 break
             self.noise = noise
         self.dispersion = float(np.exp(2 * change.mean()))
-        penalty = self.dispersion * self._penalties(residual, grid.freedom - len(judges))
+        self.redundancy = correlation_time(grid, residual)
+        penalty = self.dispersion * self._penalties(grid.freedom - len(judges))
         target = self._triangle.matrix @ (model.unknowns * self._triangle.norms)
         target -= self._triangle.target
         whole = Problem(self._triangle.matrix, target, np.r_[0.0 * self._fixed, penalty])
@@ -53,13 +58,12 @@ class Survey:
             residual = residual + Triangle(design[judges], residual).step() @ design[judges]
         else:
             return 0 * residual, self.noise
-        _, squares = self._regression.path_step(residual)
-        return residual, estimate_noise(self._grid, self.noise, squares, len(judges))
+        return residual, self._regression.noise(residual, len(judges))
 
-    def _penalties(self, residual: np.ndarray, freedom: int) -> np.ndarray:
+    def _penalties(self, freedom: int) -> np.ndarray:
         """The sum of squares that each term must remove: BIC, on the effective sample size."""
         model, freedom = self._fit.model, max(freedom, 2)
-        redundancy = correlation_time(self._grid, residual)
+        redundancy = self.redundancy
         penalty = redundancy * (
             np.log(freedom / redundancy) + model.structure.complexity(model.terms)
         )
@@ -67,7 +71,12 @@ class Survey:
         if self._rich:
             # The noise level is an estimate too, as in an F test.
             penalty = freedom * np.expm1(np.minimum(penalty / freedom, 3.0))
-        return penalty + _WORTHWHILE * freedom * (1 - 1 / redundancy) ** 2
+        grid = self._grid
+        error = np.sqrt(np.mean((self.noise / grid.deviation) ** 2))
+        # A short memory hides most of the error that a free run would build up.
+        error *= max(1.0, grid.horizon / self._fit.memory)
+        share = _WORTHWHILE + (1 + _NOTICEABLE / error) ** 2 - 1
+        return penalty + share * freedom * (1 - 1 / redundancy) ** 2
 
     def ranking(self, max_terms: int | None) -> Costs:
         """Promising subsets and their predicted costs, cheapest first."""
@@ -93,7 +102,7 @@ class Survey:
         step[columns] = Triangle(triangle.matrix[:, columns].T, dropped).step()
         step[columns] /= triangle.norms[columns]
         regression = self._regression
-        move, _ = regression.path_step(regression.residual + step @ regression.design)
+        move = regression.path_step(regression.residual + step @ regression.design)
         model = model.moved(step).narrowed(np.array(subset, dtype=int))
         return Fit(model, self._fit.path + move, self.noise, self._fit.memory)
 

@@ -9,20 +9,25 @@ from tuckerops.discovery.defects import choose_substeps, free_runs
 from tuckerops.discovery.fitting import Fit
 from tuckerops.discovery.grid import Grid
 from tuckerops.discovery.model import Model
-from tuckerops.discovery.regression import EXACT, Triangle, autocorrelation, correlation_time
+from tuckerops.discovery.noise import autocorrelation, correlation_time
+from tuckerops.discovery.regression import EXACT, Triangle
 
 _FOLDS = 8
 # Free runs with more than this share of the error of a constant forecast do not fit.
 _USELESS = 0.6
 # Under this share of a column's deviation, an error is too small for its pattern to matter.
-_NEGLIGIBLE = 1e-3
+NEGLIGIBLE = 1e-3
+# Readings per unknown that make white residuals proof enough.
+_AMPLE = 10
 
 
 @dataclass(frozen=True)
 class Judgement:
     verdict: str
     errors: np.ndarray  # [columns]: held-out root mean square error over the column's deviation
-    white: bool
+    unexplained: (
+        np.ndarray
+    )  # [columns]: whether the equations forecast it no better than a constant
     root_covariance: np.ndarray  # F [unknowns, any], with F @ F.T their covariance
 
 
@@ -57,6 +62,33 @@ class Trials:
             self._counted.sum(axis=(0, 1)), 1
         )
 
+    def overall(self, errors: np.ndarray) -> float:
+        """Mean squared errors [columns] as one root mean square, over the columns' deviations."""
+        return float(np.sqrt((errors / self._grid.deviation[: len(errors)] ** 2).mean()))
+
+    def held_out(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+        """Runs each fold of windows with the unknowns refitted, in one step, to the other folds.
+
+        Returns the errors [columns], and how far each fold moved the unknowns [unknowns, folds].
+        """
+        assert fit.design is not None
+        assert fit.residual is not None
+        grid, folds = self._grid, min(_FOLDS, len(self.windows))
+        fold = np.arange(len(self.windows)) % folds
+        forecast = np.empty((*self.windows.shape, grid.columns))
+        shifts = np.empty((len(fit.design), folds))
+        for index in range(folds):
+            held = self.windows[fold == index]
+            weight = np.ones((len(grid.left), grid.states))
+            # Not quite zero, so that what only this fold can tell stays as it was fitted.
+            weight[held[held >= 0]] = 1e-3
+            rest = Triangle(fit.design * weight.ravel(), fit.residual * weight.ravel())
+            shifts[:, index] = rest.step()
+            forecast[fold == index] = self.forecast(
+                fit.model.moved(shifts[:, index]), fold == index
+            )
+        return self.error(forecast), shifts
+
     def constant_error(self) -> np.ndarray:
         """The error of forecasting the mean or no change, whichever is better."""
         grid = self._grid
@@ -79,41 +111,36 @@ def is_white(grid: Grid, fit: Fit) -> bool:
 def judge(grid: Grid, fit: Fit, trials: Trials) -> Judgement:
     assert fit.design is not None
     assert fit.residual is not None
-    folds = min(_FOLDS, len(trials.windows))
-    fold = np.arange(len(trials.windows)) % folds
-    forecast = np.empty((*trials.windows.shape, grid.columns))
-    shifts = np.empty((len(fit.design), folds))
-    for index in range(folds):
-        held = trials.windows[fold == index]
-        weight = np.ones((len(grid.left), grid.states))
-        # Not quite zero, so that what only this fold can tell stays as it was fitted.
-        weight[held[held >= 0]] = 1e-3
-        rest = Triangle(fit.design * weight.ravel(), fit.residual * weight.ravel())
-        shifts[:, index] = rest.step()
-        forecast[fold == index] = trials.forecast(fit.model.moved(shifts[:, index]), fold == index)
-
-    white, errors = is_white(grid, fit), trials.error(forecast)
+    white, (errors, shifts) = is_white(grid, fit), trials.held_out(fit)
     root = Triangle(fit.design, fit.residual).root_covariance()
     if not white:
         # Correlated residuals make the textbook errors too small; a block jackknife is not.
         inflated = root * np.sqrt(correlation_time(grid, fit.residual))
-        jackknife = (shifts - shifts.mean(axis=1, keepdims=True)) * np.sqrt(1 - 1 / folds)
+        jackknife = (shifts - shifts.mean(axis=1, keepdims=True)) * np.sqrt(1 - 1 / shifts.shape[1])
         ratio = (jackknife**2).sum(axis=1) / (inflated**2).sum(axis=1)
         root = inflated * np.sqrt(np.maximum(ratio, 1.0))[:, None]
     relative = np.sqrt(errors) / grid.deviation[: grid.columns]
-    verdict = _verdict(grid, fit, errors, trials.constant_error(), white)
-    return Judgement(verdict, relative, white, root)
+    shares = _unexplained_shares(grid, fit, errors, trials.constant_error(), white)
+    close = (errors < (NEGLIGIBLE * grid.deviation[: grid.columns]) ** 2).all()
+    unexplained = shares > _USELESS**2
+    if not close and (np.isnan(shares).all() or np.nanmean(shares) > _USELESS**2):
+        verdict = "does not fit"
+    else:
+        verdict = "fits" if (white or close) and not unexplained.any() else "approximate"
+    return Judgement(verdict, relative, unexplained, root)
 
 
-def _verdict(grid: Grid, fit: Fit, errors: np.ndarray, constant: np.ndarray, white: bool) -> str:
-    columns = slice(grid.columns)
-    negligible = (_NEGLIGIBLE * grid.deviation[columns]) ** 2
-    # No model can forecast white noise, so it counts against neither this one nor a constant.
-    spread = np.mean(grid.spread[:, columns], axis=0, where=grid.observed[:, columns])
-    noise = white * fit.noise[columns] ** 2 * spread
-    moving = constant > np.maximum(1.5 * noise, negligible)
-    if not moving.any():
-        return "fits" if (errors < negligible).all() else "does not fit"
-    if ((errors - noise) > _USELESS**2 * (constant - noise))[moving].any():
-        return "does not fit"
-    return "fits" if white or (errors < negligible).all() else "approximate"
+def _unexplained_shares(
+    grid: Grid, fit: Fit, errors: np.ndarray, constant: np.ndarray, white: bool
+) -> np.ndarray:
+    """[columns]: the free runs' squared error over a constant forecast's, or NaN if nothing moves."""
+    columns, seen = slice(grid.columns), grid.observed[:, : grid.columns]
+    noise = 0.0
+    if white:
+        # No model can forecast white noise, so it counts against neither side.
+        noise = fit.noise[columns] ** 2 * np.mean(grid.spread[:, columns], axis=0, where=seen)
+        if grid.freedom >= _AMPLE * (len(fit.model.unknowns) + 5):
+            # So few unknowns cannot fake an unbroken solution, which chaos may deny a free run.
+            errors, constant = noise, np.var(grid.values[:, columns], axis=0, where=seen)
+    moving = constant > np.maximum(1.5 * noise, (NEGLIGIBLE * grid.deviation[columns]) ** 2)
+    return np.where(moving, np.minimum((errors - noise) / (constant - noise), 1.0), np.nan)

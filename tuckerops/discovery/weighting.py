@@ -1,0 +1,126 @@
+"""Learns from a fit's residuals which readings deserve less weight, or none."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.ndimage import median_filter
+from scipy.special import chdtri
+
+from tuckerops.discovery.grid import NOISE_FLOOR
+from tuckerops.discovery.measurements import Measurements
+from tuckerops.discovery.noise import correlation_time
+from tuckerops.discovery.regression import EXACT
+from tuckerops.discovery.search import Outcome, Search
+from tuckerops.discovery.validation import NEGLIGIBLE
+from tuckerops.polynomial.notation import text_name
+
+_PASSES = 3
+# An outlier's residual is this many times the median of those around it: 8 standard deviations.
+_FAR, _AROUND = 12.0, 41
+_LONGEST_RUN, _MOST_OUTLIERS = 5, 0.05
+_FALSE_ALARM = 1e-5
+# Sizes of a reading, over its column's, at which noise may turn from constant to proportional.
+_KNEES = 10.0 ** np.arange(0, -7, -0.5)
+
+
+def reweighted_search(search: Search, data: Measurements) -> tuple[Outcome, list[str]]:
+    """Searches again wherever the residuals call for other weights. Returns notes on what changed."""
+    outcome, notes = search(data), list[str]()
+    given = used = np.vstack([run.weights for run in data.trajectories])
+    for _ in range(0 if data.weighted else _PASSES):
+        variance, outliers = _residual_pattern(data, outcome)
+        weights = np.where(outliers, 0.0, given / variance)
+        if _alike(weights, used):
+            break
+        trial = search(_with_weights(data, weights))
+        if not (trial.white or (outliers.any() and trial.level < 0.5 * outcome.level)):
+            break
+        outcome, used, notes = trial, weights, _notes(data, variance, outliers)
+    return outcome, notes
+
+
+def _alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether the same cells count, and no cell's share of its column differs by more than e."""
+    logs = np.log(first / second)
+    spans = np.nanmax(logs, axis=0) - np.nanmin(logs, axis=0)
+    return bool((spans < 1).all())
+
+
+def _residual_pattern(data: Measurements, outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """For every cell of the stacked data: its relative variance, and whether it is an outlier."""
+    grid, fit, runs = outcome.grid, outcome.fit, data.trajectories
+    assert fit.residual is not None
+    ends = np.cumsum(np.bincount(grid.trajectory))
+    nodes = np.concatenate(
+        [np.arange(end - len(r.times), end) for r, end in zip(runs, ends, strict=True)]
+    )
+    path = fit.path[nodes, : grid.columns]
+    residuals = np.vstack([run.values for run in runs]) / grid.scale[: grid.columns] - path
+    counted = np.isfinite(residuals) & ~grid.exact[nodes, : grid.columns]
+    counted &= np.isin(nodes, np.r_[grid.left, grid.left + 1])[:, None]
+    scattered = fit.memory == EXACT and correlation_time(grid, fit.residual) < 2
+    variance, outliers = np.ones_like(path), np.zeros_like(counted)
+    for column in range(grid.columns):
+        rows, floor = np.flatnonzero(counted[:, column]), NOISE_FLOOR * grid.deviation[column]
+        if len(rows) < _AROUND / 2:
+            continue
+        sizes = np.maximum(np.abs(residuals[rows, column]), floor)
+        far = _outliers(residuals[rows, column], NEGLIGIBLE * grid.deviation[column])
+        outliers[rows[far], column] = True
+        if scattered:
+            squares = np.full(len(path), np.nan)
+            squares[rows[~far]] = sizes[~far] ** 2
+            variance[:, column] = _variance(squares, path[:, column], grid.trajectory[nodes])
+    return variance, outliers
+
+
+def _outliers(residuals: np.ndarray, least: float) -> np.ndarray:
+    """The few residuals that are large and stand alone. A misfit would spread over many."""
+    sizes = np.abs(residuals)
+    usual = median_filter(sizes, min(_AROUND, len(sizes)), mode="mirror")
+    alone = np.abs(residuals - median_filter(residuals, _LONGEST_RUN * 2 + 1, mode="mirror"))
+    far = (sizes > np.maximum(_FAR * usual, least)) & (alone > sizes / 2)
+    return far & (far.mean() <= _MOST_OUTLIERS)
+
+
+def _variance(squares: np.ndarray, signal: np.ndarray, trajectory: np.ndarray) -> np.ndarray:
+    """Noise is even, grows with the signal, or differs by trajectory: the likeliest, if clear."""
+    known = np.isfinite(squares)
+
+    def cost(variance: np.ndarray, parameters: int) -> float:
+        fitted = np.log(np.mean(squares[known] / variance[known])) * known.sum()
+        return (
+            fitted
+            + np.log(variance[known]).sum()
+            + chdtri(1 + parameters, _FALSE_ALARM) * (parameters > 0)
+        )
+
+    # Two imaginary readings of the common noise keep a short trajectory from claiming none.
+    sums = np.bincount(trajectory, np.nan_to_num(squares)) + 2 * squares[known].mean()
+    levels = sums / (np.bincount(trajectory, known) + 2)
+    patterns = [(np.ones_like(signal), 0), (levels[trajectory], len(levels) - 1)]
+    patterns += [(knee**2 + signal**2, 1) for knee in _KNEES]
+    best = min(patterns, key=lambda pattern: cost(*pattern))[0]
+    return best / best.min()
+
+
+def _with_weights(data: Measurements, weights: np.ndarray) -> Measurements:
+    parts = np.split(weights, np.cumsum([len(run.times) for run in data.trajectories])[:-1])
+    runs = [
+        replace(run, values=np.where(part > 0, run.values, np.nan), weights=part)
+        for run, part in zip(data.trajectories, parts, strict=True)
+    ]
+    return replace(data, trajectories=runs)
+
+
+def _notes(data: Measurements, variance: np.ndarray, outliers: np.ndarray) -> list[str]:
+    notes = []
+    if uneven := [text_name(data.names[j]) for j in np.flatnonzero(variance.max(axis=0) > 1)]:
+        notes.append(f"The noise of {', '.join(uneven)} is uneven, so noisier readings count less.")
+    if outliers.any():
+        times = np.concatenate([run.times for run in data.trajectories])
+        cells = np.argwhere(outliers)
+        places = [f"{text_name(data.names[j])} at t = {times[i]:.10g}" for i, j in cells[:3]]
+        more = f" and {len(cells) - 3} more" if len(cells) > 3 else ""
+        notes.append(f"Left out as outliers: {', '.join(places)}{more}.")
+    return notes
