@@ -1,5 +1,6 @@
 """Builds the extension. Its ops use PyTorch's stable ABI, so one binary serves torch 2.11 on."""
 
+import os
 from pathlib import Path
 
 import pybind11
@@ -17,6 +18,7 @@ COMPILE_FLAGS = [
     "-fvisibility=hidden",
     "-Wall",
     "-Wextra",
+    *(["-Werror"] if os.environ.get("TUCKEROPS_WERROR") else []),
     *[f"-isystem{folder}" for folder in include_paths()],  # their warnings are not ours to fix
 ]
 
