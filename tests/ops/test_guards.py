@@ -11,6 +11,7 @@ from tuckerops import ops
 from tuckerops.ops import Architecture, plans
 
 RAW = torch.ops.tuckerops
+REFUSAL = (ValueError, RuntimeError)  # torch chooses how a C++ exception arrives
 TUCKER = Architecture.tucker(3, 3, 2, 2)
 
 
@@ -27,7 +28,7 @@ TUCKER = Architecture.tucker(3, 3, 2, 2)
 )
 def test_a_bad_input_is_named(x, error, message):
     with pytest.raises(error, match=message):
-        ops.tucker(x, *random_weights(TUCKER))
+        ops.evaluate(TUCKER, random_weights(TUCKER), x)
 
 
 def test_a_bad_weight_is_named():
@@ -62,7 +63,7 @@ def test_a_forced_plan_that_cannot_serve_raises():
     architecture = Architecture.pinet(100, 1, 6, 2)
     arguments = (architecture, random_weights(architecture), torch.ones(2, 100).double())
     assert ops.evaluate(*arguments).shape == (2, 1)
-    with ops.plan("expand"), pytest.raises(RuntimeError, match="too many monomials"):
+    with ops.plan("expand"), pytest.raises(REFUSAL, match="too many monomials"):
         ops.evaluate(*arguments)
     with pytest.raises(ValueError, match="plan must be one of"), ops.plan("fastest"):
         pass
@@ -132,11 +133,11 @@ def test_raw_ops_refuse_every_inconsistent_tensor(name):
     ]
     for call, tensors in raw_calls(architectures(3, 2)[name]):
         call(*tensors)
-        with pytest.raises(RuntimeError):
+        with pytest.raises(REFUSAL):
             call(*tensors[:-1])
         for index, tensor in enumerate(tensors):
             for spoil in spoilers:
-                with pytest.raises(RuntimeError):
+                with pytest.raises(REFUSAL):
                     call(*tensors[:index], spoil(tensor), *tensors[index + 1 :])
 
 
@@ -146,5 +147,5 @@ def test_raw_ops_refuse_a_damaged_architecture(seed):
     code = list(TUCKER.code)
     code[draw.randrange(len(code))] = draw.choice([-1, 70_000, 2**31, 2**62, -(2**63)])
     tensors = [torch.ones(2, 3).double(), *random_weights(TUCKER)]
-    with torch.no_grad(), pytest.raises(RuntimeError, match="must be between"):
+    with torch.no_grad(), pytest.raises(REFUSAL, match="must be between"):
         RAW.evaluate(tensors, code, 0)
