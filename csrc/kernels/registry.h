@@ -2,6 +2,7 @@
 #pragma once
 
 #include "adam.h"
+#include "csid/csid.h"
 #include "evaluate.h"
 #include "expand/expand.h"
 #include "ode/adaptive.h"
@@ -21,7 +22,13 @@
 #define TK_TEAM_KERNELS(X) \
   X(Expand)                \
   X(ExpandBackward)        \
-  X(AdamUpdate)
+  X(AdamUpdate)            \
+  X(CsidProducts)          \
+  X(CsidProductsBackward)  \
+  X(CsidSumPartials)       \
+  X(CsidRefresh)           \
+  X(CsidNormal)            \
+  X(CsidSolve)
 // clang-format on
 
 namespace tk {
