@@ -93,6 +93,9 @@ PYBIND11_MODULE(_C, module) {
   module.def("instruction_sets", &cpu::instruction_sets);
   module.def("instruction_set", &cpu::instruction_set);
   module.def("use_instruction_set", &cpu::use_instruction_set);
+  module.def("fma_peak", [](bool float64, int threads) {
+    return cpu::fma_peak(float64 ? Dtype::kFloat64 : Dtype::kFloat32, threads);
+  });
   module.def("install_backend", [](bool cuda, const std::optional<py::capsule>& backend) {
     bindings::install_backend(cuda, backend ? backend->get_pointer<Backend>() : nullptr);
   });

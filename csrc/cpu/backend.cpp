@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstring>
+#include <future>
 #include <thread>
 
 #include "../engine/limits.h"
@@ -182,6 +184,24 @@ void use_instruction_set(const std::string& name) {
   for (const InstructionSet* isa : supported())
     if (name == isa->name) return active.store(isa);
   refuse("this machine has no instruction set called '", name, "'");
+}
+
+double fma_peak(Dtype dtype, int threads) {
+  constexpr int kTrials = 10;
+  constexpr Index kRounds = 1 << 22;
+  require(1 <= threads && threads <= 4096, "threads must be between 1 and 4096");
+  double best = 0;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const auto start = std::chrono::steady_clock::now();
+    std::vector<std::future<double>> runs(threads);
+    for (auto& run : runs)
+      run = std::async(std::launch::async, active.load()->multiply_add, dtype, kRounds);
+    double operations = 0;
+    for (auto& run : runs) operations += run.get();
+    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+    best = std::max(best, operations / seconds.count());
+  }
+  return best;
 }
 
 }  // namespace tk::cpu

@@ -15,4 +15,7 @@ std::vector<std::string> instruction_sets();
 std::string instruction_set();
 void use_instruction_set(const std::string& name);
 
+// The most floating-point operations a second that this many threads reach with it, as measured.
+double fma_peak(Dtype dtype, int threads);
+
 }  // namespace tk::cpu

@@ -67,7 +67,28 @@ static void run_team(const TeamLaunch& launch, Index index) {
   }
 }
 
+// Nothing but independent multiply-adds, to measure the machine's peak.
+template <class Real>
+TK_STAGE double multiply_add_in(Index rounds) {
+  using Ops = Simd<Real, kVectorBytes>;
+  constexpr int kChains = kRegisters - 4;
+  volatile Real opaque = Real(0.5);
+  const auto half = Ops::splat(opaque);
+  typename Ops::Vector chains[kChains];
+  TK_EACH(i, kChains) chains[i] = Ops::splat(opaque);
+  for (Index round = 0; round < rounds; ++round)
+    TK_EACH(i, kChains) chains[i] = chains[i] * half + half;
+  TK_EACH(i, kChains) opaque = Ops::sum(chains[i]);
+  return 2.0 * kChains * Ops::kSlots * static_cast<double>(rounds);
+}
+
+static double multiply_add(Dtype dtype, Index rounds) {
+  return dtype == Dtype::kFloat32 ? multiply_add_in<float>(rounds)
+                                  : multiply_add_in<double>(rounds);
+}
+
 extern const InstructionSet kInstructionSet;
-const InstructionSet kInstructionSet{kName, kWideVectors * kVectorBytes, run_lanes, run_team};
+const InstructionSet kInstructionSet{kName, kWideVectors * kVectorBytes, run_lanes, run_team,
+                                     multiply_add};
 
 }  // namespace tk::cpu::TK_ISA

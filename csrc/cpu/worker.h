@@ -38,6 +38,7 @@ struct InstructionSet {
   int tile_bytes;
   void (*run_lanes)(const LaneLaunch&, Share&, Stack&);
   void (*run_team)(const TeamLaunch&, Index team);
+  double (*multiply_add)(Dtype, Index rounds);  // returns the floating-point operations done
 };
 
 }  // namespace tk::cpu
