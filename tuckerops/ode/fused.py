@@ -77,6 +77,8 @@ def solve_fixed(
         raise ValueError("options may hold step_size or substeps, not both")
     if not 0 < step_size < math.inf:
         raise ValueError(f"step_size must be positive, also when t decreases; got {step_size}")
+    if y0.is_meta:
+        return solve(y0, t, 1)
     if inputs is None and t.dim() == 1:
         return solve_with_step_size(solve, y0, t, float(step_size))
     return solve(y0, t, substeps_within(t, float(step_size)))

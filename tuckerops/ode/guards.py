@@ -8,6 +8,9 @@ from torch import Tensor
 
 from tuckerops.ops.torch_private import transformed
 
+# A list of up to this many numbers is checked faster in Python than by a call of torch or NumPy.
+SHORT = 200
+
 
 def has_values(tensor: Tensor) -> bool:
     """Whether Python may read this tensor now."""

@@ -1,12 +1,13 @@
 """The arguments of a solve, checked and laid out as the ops take them."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tuckerops.ode.guards import Guard
+from tuckerops.ode.guards import SHORT, Guard
 from tuckerops.ode.inputs import input_segments
 from tuckerops.ops.architecture import Architecture
 
@@ -28,9 +29,9 @@ def flat_problem(
 def _flat_times(t: Any, y0: Tensor) -> Tensor:
     if not isinstance(t, Tensor):
         t = torch.from_numpy(np.array(t, dtype=np.float64))
-    if t.is_complex():
-        raise TypeError(f"t must be real, got {t.dtype}")
-    if not t.is_floating_point():
+    if not t.dtype.is_floating_point:
+        if t.is_complex():
+            raise TypeError(f"t must be real, got {t.dtype}")
         t = t.double()
     shape = t.shape
     if not shape or shape[-1] == 0 or (len(shape) > 1 and shape[:-1] != y0.shape[:-1]):
@@ -68,13 +69,11 @@ def as_array(tensor: Tensor) -> np.ndarray:
 
 
 def _require_ordered(t: Tensor) -> None:
-    # NumPy, because each torch op would cost as much as a short solve.
-    times = as_array(t)
-    if times.ndim == 1:
-        first, last = times.item(0), times.item(-1)
-        ordered = times[1:] >= times[:-1] if last >= first else times[1:] <= times[:-1]
-        if abs(last - first) < np.inf and np.count_nonzero(ordered) == len(ordered):
+    if t.ndim == 1 and t.numel() <= SHORT:
+        few = t.tolist()
+        if math.isfinite(sum(few)) and few == sorted(few, reverse=few[-1] < few[0]):
             return
+    times = as_array(t)
     if not np.isfinite(times).all():
         raise ValueError("t must be finite")
     later, earlier = times[..., 1:], times[..., :-1]

@@ -1,6 +1,5 @@
 """`odeint` and `odeint_adjoint`: fused for our models, torchdiffeq's for everything else."""
 
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,7 +10,7 @@ from tuckerops.ode.fused import ADAPTIVE_METHODS, Options, solve_adaptive, solve
 from tuckerops.ode.guards import has_values
 from tuckerops.ode.problem import flat_problem
 from tuckerops.ode.routing import find_adjoint_obstacle, find_obstacle, torchdiffeq_for
-from tuckerops.ode.status import SolveStatus, check_solved, fixed_step_status
+from tuckerops.ode.status import SolveStatus, all_solved, check_solved, ends_finite, fixed_step_status
 
 
 def odeint(
@@ -60,16 +59,15 @@ def odeint(
 
     problem = flat_problem(model.architecture, y0, t, u, interpolation)
     if method in ADAPTIVE_METHODS:
-        y, code, reached = solve_adaptive(model, *problem, method, rtol, atol, options)
+        y, *status = solve_adaptive(model, *problem, method, rtol, atol, options)
     else:
-        y = solve_fixed(model, *problem, method, options or {})
-        # Overflow never heals, so the last time shows it.
-        if not return_status and has_values(y) and math.isfinite(y.detach()[-1].sum()):
-            return y if y0.dim() == 2 else y.view(y.shape[0], *y0.shape)
-        y, code, reached = fixed_step_status(y, problem[1])
-    if y0.dim() != 2:
-        y = y.view(y.shape[0], *y0.shape)
-        code, reached = code.view(y0.shape[:-1]), reached.view(y0.shape[:-1])
+        y, status = solve_fixed(model, *problem, method, options or {}), []
+    if not return_status and has_values(y) and (all_solved(status[0]) if status else ends_finite(y)):
+        return y if y0.ndim == 2 else y.view(y.shape[0], *y0.shape)
+    if not status:
+        y, *status = fixed_step_status(y, problem[1])
+    y = y.view(y.shape[0], *y0.shape)
+    code, reached = [each.view(y0.shape[:-1]) for each in status]
     return (y, SolveStatus(code, reached)) if return_status else check_solved(y, code, reached)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tuckerops.ode.guards import Guard
+from tuckerops.ode.guards import SHORT, Guard
 from tuckerops.ops.methods import BLEW_UP, SOLVED, STIFF, TOO_MANY_STEPS
 
 _MORE_STEPS = 'raise options={"max_num_steps": ...}'
@@ -47,6 +47,17 @@ class SolverError(RuntimeError, AssertionError):
     ) -> None:
         super().__init__(message)
         self.trajectory, self.time = trajectory, time
+
+
+def all_solved(code: Tensor) -> bool:
+    return not (any(code.tolist()) if code.numel() <= SHORT else code.count_nonzero())
+
+
+def ends_finite(y: Tensor) -> bool:
+    """Whether no fixed step overflowed in y [T, B, S]. Overflow never heals."""
+    if y.numel() <= SHORT * y.shape[0]:
+        return math.isfinite(sum(map(sum, y[-1].tolist())))
+    return math.isfinite(y.detach()[-1].sum())
 
 
 def fixed_step_status(y: Tensor, t: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -34,9 +34,10 @@ class _Clock:
         self.direction = torch.where(self.times[:, -1:] < self.times[:, :1], -1, 1)
         self.offsets = (self.times - self.times[:, :1]) * self.direction
         self.fixed = self.offsets.detach().contiguous()
+        self.spans = self.offsets.diff()
 
     def interval(self, elapsed: Tensor) -> Tensor:
-        passed = (self.fixed <= elapsed).sum(dim=1, keepdim=True)
+        passed = torch.searchsorted(self.fixed, elapsed.contiguous(), right=True)
         return passed.clamp_max(self.fixed.shape[1] - 1) - 1
 
     def stop(self, elapsed: Tensor) -> Tensor:
@@ -50,7 +51,7 @@ class _Clock:
         if segments is None:
             return Step((self.direction * size).to(y0.dtype))
         interval = self.interval(elapsed)
-        span = self.offsets.diff().gather(1, interval)
+        span = self.spans.gather(1, interval)
         scale = torch.where(span > 0, span.detach(), 1)
         start, length = (elapsed - self.fixed.gather(1, interval)) / scale, size / scale
         cubics = segments.take_along_dim(interval[:, :, None, None], dim=1)[:, 0]
@@ -144,13 +145,17 @@ def _dense_output(clock: _Clock, tableau: Tableau, marks: Tensor) -> Tensor:
     pieces = []
     for index in range(sizes.shape[1]):
         step = clock.step(marks[:, index, None], sizes[:, index, None])
-        after, slopes = advance(clock.problem, tableau, y, step, end_slope=True)
+        # A trajectory that has stopped may overflow where it stands.
+        moves = sizes[:, index, None] > 0
+        start = torch.where(moves, y, 0)
+        after, slopes = advance(clock.problem, tableau, start, step, end_slope=True)
         powers = [step.h * weighted(column, slopes) for column in zip(*tableau.dense, strict=True)]
         pieces.append(torch.stack([y, *powers], dim=1))
-        y = after
+        y = torch.where(moves, after, y)
     # A time belongs to the first round that reaches it and has moved at all.
     reach = torch.where(marks[:, 1:] > 0, marks[:, 1:], -1)
-    rounds = torch.searchsorted(reach, clock.fixed).clamp_max(sizes.shape[1] - 1)
+    wanted = clock.fixed + torch.zeros_like(reach[:, :1])  # Under vmap, batched as `reach` is.
+    rounds = torch.searchsorted(reach, wanted).clamp_max(sizes.shape[1] - 1)
     size = sizes.gather(1, rounds)
     # With inputs, the steps themselves stretch with their interval.
     offsets = clock.offsets if clock.problem.segments is None else clock.fixed

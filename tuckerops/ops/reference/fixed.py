@@ -10,6 +10,7 @@ from torch import Tensor
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.methods import Tableau
 from tuckerops.ops.reference.models import evaluate
+from tuckerops.ops.torch_private import any_mapped
 
 
 class Problem(NamedTuple):
@@ -50,11 +51,23 @@ def advance(
 
 
 def solve(problem: Problem, tableau: Tableau, substeps: int) -> Tensor:
+    y = _march(problem, tableau, substeps)
+    if torch.compiler.is_compiling() or y.is_meta or not any_mapped(~y[-1].isfinite()):
+        return y
+    # 0 × inf would poison every trajectory's gradient, so the steps that overflow leave the graph.
+    finite = y.isfinite().all(dim=-1, keepdim=True)
+    return torch.where(finite, _march(problem, tableau, substeps, finite), y.detach())
+
+
+def _march(
+    problem: Problem, tableau: Tableau, substeps: int, kept: Tensor | None = None
+) -> Tensor:
     y = problem.y0
-    sizes = (problem.t.diff() / substeps).to(y.dtype)
     states = [y]
-    for interval in range(sizes.shape[-1]):
-        h = sizes[..., interval, None]
+    for interval, size in enumerate((problem.t.diff() / substeps).to(y.dtype).unbind(-1)):
+        h = size[..., None]
+        if kept is not None:
+            y, h = torch.where(kept[interval + 1], y, 0), torch.where(kept[interval + 1], h, 0)
         cubics = None if problem.segments is None else problem.segments[:, interval]
         for substep in range(substeps):
             y, _ = advance(problem, tableau, y, Step(h, cubics, substep / substeps, 1 / substeps))
