@@ -10,6 +10,8 @@ from tuckerops.discovery.selection import SHORT_MEMORY, Selector
 from tuckerops.discovery.subsets import cheapest, search_by_size
 
 _EXTRA_TERMS = 2
+# Beside a larger model, one Gauss-Newton step must do for each of its many alternatives.
+_MOST_REFITTED = 15
 
 
 def best_of_each_size(selector: Selector, fit: Fit) -> list[Model]:
@@ -30,6 +32,7 @@ def best_of_each_size(selector: Selector, fit: Fit) -> list[Model]:
     for count in sorted({len(subset) for subset in costs} - {0, size}):
         selector.progress(f"fitting the best model of {count} terms")
         start = survey.start(cheapest({s: cost for s, cost in costs.items() if len(s) == count}))
-        trial = refine(selector.grid, start, iterations=4, tolerance=20.0)
-        models[count] = trial.model
+        if size <= _MOST_REFITTED:
+            start = refine(selector.grid, start, iterations=4, tolerance=20.0)
+        models[count] = start.model
     return [models[count] for count in sorted(models)]

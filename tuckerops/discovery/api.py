@@ -19,8 +19,9 @@ from tuckerops.ops.monomials import monomial_count
 
 # Candidate terms (equations times monomials) that a search may have.
 MAX_CANDIDATES = 2000
-# degree="auto" starts at the first degree, and tries the second if it has few enough candidates.
-_USUAL_DEGREE, _HIGHEST_DEGREE, _FEW_CANDIDATES = 3, 5, 300
+# degree="auto" tries a degree at once, or only in a second search, up to this many candidates.
+_AT_ONCE, _ABOVE_CUBIC = 400, 300
+_HIGHEST_DEGREE = 5
 
 
 def discover(
@@ -103,20 +104,20 @@ def _degrees(degree: int | str, equations: int, variables: int, readings: int) -
         return equations * monomial_count(variables, n)
 
     def highest(least: int, most: int, limit: float) -> int:
-        return max([least, *(n for n in range(least, most + 1) if 0 < candidates(n) <= limit)])
+        return max([least, *(n for n in range(least, most + 1) if candidates(n) <= limit)])
 
-    if isinstance(degree, str):
-        if degree != "auto":
-            raise ValueError(f'degree must be an integer or "auto", got {degree!r}')
-        least = highest(1, 2, min(MAX_CANDIDATES, 2 * readings))
-        first = highest(least, _USUAL_DEGREE, min(MAX_CANDIDATES, readings / 2))
-        last = highest(first, _HIGHEST_DEGREE, min(_FEW_CANDIDATES, readings / 4))
-    else:
-        first = last = checked_size("degree", degree, MAX_DEGREE)
-    if candidates(first) > MAX_CANDIDATES:
+    if isinstance(degree, str) and degree != "auto":
+        raise ValueError(f'degree must be an integer or "auto", got {degree!r}')
+    least = 2 if isinstance(degree, str) else checked_size("degree", degree, MAX_DEGREE)
+    if candidates(least) > MAX_CANDIDATES:
         raise ValueError(
-            f"degree {first} in {variables} variables makes {candidates(first):,} candidate terms "
+            f"degree {least} in {variables} variables makes {candidates(least):,} candidate terms "
             f"and the limit is {MAX_CANDIDATES:,}; lower the degree, or fit a low-rank TuckerNet "
             "with fit_ode"
         )
+    first = last = least
+    if degree == "auto":
+        first = highest(highest(1, 2, 2 * readings), 3, min(_AT_ONCE, readings / 4))
+        last = highest(first, 3, min(MAX_CANDIDATES, readings / 2))
+        last = highest(last, _HIGHEST_DEGREE, min(_ABOVE_CUBIC, readings / 4))
     return (first, last) if equations else (1, 1)

@@ -27,7 +27,7 @@ _TERM_PRICE = 1.02
 def find_equations(selector: Selector, structure: Structure) -> Choice:
     """Equations that leave white residuals if there are any, else those that forecast best."""
     grid = selector.grid
-    stages = climb(selector, _opening(selector, structure, SHORT_MEMORY))
+    stages = climb(selector, opening(selector, structure, SHORT_MEMORY))
     if stages and is_white(grid, stages[-1].fit):
         return stages[-1]
     if not stages or (stages[0].fit.noise > _PRECISE * grid.deviation).any():
@@ -40,7 +40,7 @@ def find_equations(selector: Selector, structure: Structure) -> Choice:
     return _best_forecaster(selector, stages, _SLACK if len(structure.open_rows) else _GIVEN_SLACK)
 
 
-def _opening(selector: Selector, structure: Structure, memory: float) -> Choice | None:
+def opening(selector: Selector, structure: Structure, memory: float) -> Choice | None:
     selector.progress("proposing terms")
     for start in propose(selector.grid, structure, selector.degree, selector.max_terms, memory):
         fit = refine(selector.grid, start)
@@ -52,7 +52,7 @@ def _opening(selector: Selector, structure: Structure, memory: float) -> Choice 
 def _calm_opening(selector: Selector, structure: Structure) -> Choice | None:
     """Motion too quick for the sampling looks like noise, so learn first where it is slow."""
     grid, calm = selector.grid, calm_grid(selector.grid)
-    choice = _opening(replace(selector, grid=calm), structure, _ONE_STEP)
+    choice = opening(replace(selector, grid=calm), structure, _ONE_STEP)
     if choice is None:
         return None
     fit = refine(grid, Fit(choice.fit.model, calm.smooth, grid.noise, _ONE_STEP))

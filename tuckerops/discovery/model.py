@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import null_space
 
 from tuckerops.discovery.equations import Equations
 from tuckerops.discovery.grid import Grid
@@ -25,11 +24,13 @@ class Structure:
         self.open_rows = np.array(
             [self.first_row + c for c in range(grid.columns) if c not in equations.trees], dtype=int
         )
-        self._generic = np.random.default_rng(0).uniform(1, 2, len(equations.parameters))
-        generic = equations.expand(self._generic)
+        generic = equations.expand(np.random.default_rng(0).uniform(1, 2, len(equations.parameters)))
         self._given = [(c, powers) for c in generic for powers, v in generic[c].items() if v.any()]
         if not all(np.isfinite(generic[c][powers]).all() for c, powers in self._given):
             raise ValueError("equations hold a division by zero or a number that is too large")
+        # Equations that keep the columns' total constant, as reactions do, imply one unit for all.
+        totals = [sum(side[powers][0] for side in generic.values() if powers in side) for _, powers in self._given]
+        self.one_unit = len(self.open_rows) == 0 and len(totals) > 0 and np.allclose(totals, 0)
         top = max([degree, *(sum(powers) for _, powers in self._given)])
         self.exponents = monomial_exponents(self.variables, top)
         self.degrees = self.exponents.sum(axis=1)
@@ -41,20 +42,6 @@ class Structure:
         # A coefficient in the user's units, times this, is one in the grid's.
         sizes = np.exp(self.exponents @ np.log(grid.scale))
         self.units = np.outer(sizes, grid.time_scale / grid.scale[: self.states]).ravel()
-
-    def one_unit(self) -> bool:
-        """Whether the given equations hold only if all columns share a unit, as reactions do."""
-        columns, skip = self.states - self.first_row, self.first_row
-        if len(self.open_rows) or not self.equations.parameters:
-            return False
-        values, slopes = (part[skip:] for part in self.given(self._generic))
-        monomials, rows = np.divmod(self.given_terms[skip:], self.states)
-        powers = self.exponents[monomials] - np.eye(self.variables)[rows]
-        by_column = powers[:, : self.states].reshape(len(rows), -1, columns).sum(axis=1)
-        # The changes of units that new parameters, or new units for the inputs, can undo.
-        undone = np.hstack([by_column, powers[:, self.states :], slopes / values[:, None]])
-        free = null_space(undone, rcond=1e-9)[:columns]
-        return bool(np.abs(free).max(initial=0) > 1e-6 and np.allclose(free, free[0], atol=1e-6))
 
     def candidates(self, degree: int) -> np.ndarray:
         monomials = np.arange(monomial_count(self.variables, degree))

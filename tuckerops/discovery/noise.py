@@ -9,6 +9,8 @@ from tuckerops.discovery.grid import NOISE_FLOOR, Grid
 _SPILL = 0.1
 # Misfits within this factor of the worst count as equal to it.
 _ALIKE = 4.0
+# With fewer readings a column, misfit cannot be told from noise.
+_SHORT = 15
 
 
 def estimate_noise(
@@ -33,8 +35,11 @@ def estimate_noise(
         # Two imaginary readings of typical noise stop a short column from fitting itself.
         typical = np.exp(np.log(totals / counts / unit).mean())
         relative = (totals / unit + 2 * typical) / (counts + 2)
-        relative = _shared_misfit(relative, grid.noise[:size] ** 2 / unit)
-        variance = np.maximum(_pooled(relative, counts) * unit, floor)
+        relative *= (totals / unit / relative).sum() / counts.sum()
+        relative = _pooled(relative, counts)
+        if np.ptp(relative) > 0 and grid.freedom > _SHORT * size:
+            relative = _shared_misfit(relative, grid.noise[:size] ** 2 / unit)
+        variance = np.maximum(relative * unit, floor)
     return np.resize(np.sqrt(variance) / deviation, grid.states) * grid.deviation
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tuckerops.discovery.equations import Equations
 from tuckerops.discovery.fitting import Fit, polish, refine
 from tuckerops.discovery.grid import Grid, build_grid
-from tuckerops.discovery.ladder import climb, find_equations
+from tuckerops.discovery.ladder import climb, find_equations, opening
 from tuckerops.discovery.measurements import Measurements
 from tuckerops.discovery.model import Structure
 from tuckerops.discovery.selection import SHORT_MEMORY, Choice, Progress, Selector
@@ -17,6 +17,8 @@ from tuckerops.discovery.validation import is_white
 
 # Terms are chosen on at most this many links, and on fewer if the design would pass this size.
 _SEARCH_LINKS, _SEARCH_VALUES = 20_000, 8_000_000
+# Twice the log likelihood ratio that ends all doubt.
+_DECISIVE = 20.0
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,12 @@ class Search:
         self.progress("estimating the noise")
         grid = build_grid(data, self.order, self.interpolation, self.t0, self.y0)
         structure = Structure(grid, self.equations, self.highest_degree)
-        if not data.weighted and structure.one_unit():
+        if not data.weighted and structure.one_unit:
             grid = replace(grid, noise_guess=np.resize(1 / grid.scale[: grid.columns], grid.states))
         if grid.freedom <= len(self.equations.parameters):
             raise ValueError("y has too few readings to fit the starts and the parameters")
         candidates = len(structure.candidates(self.highest_degree)) + len(structure.given_terms)
-        links = max(_SEARCH_VALUES // (grid.states * max(candidates, 1)), 2 * candidates)
+        links = max(_SEARCH_VALUES // (grid.states * max(candidates, 1)), 8 * candidates // grid.states)
         sample = grid.sample(min(links, _SEARCH_LINKS))
         selector = Selector(sample, self.degree, self.max_terms, self.progress)
         choice = find_equations(selector, structure)
@@ -69,16 +71,19 @@ class Search:
 
 
 def _with_higher_degree(selector: Selector, choice: Choice, degree: int) -> tuple[Selector, Choice]:
-    """Higher terms extrapolate badly, so they must leave white residuals or halve them."""
-    wider = replace(selector, degree=degree)
-    trial = wider.settle(choice.fit)
-    if trial.fit.model.degree > selector.degree:
-        last = climb(wider, trial)[-1]
-        if is_white(selector.grid, last.fit):
-            return wider, last
-        if trial.fit.level < 0.5 * choice.fit.level:
-            return wider, trial
-    return selector, choice
+    """Higher terms extrapolate badly, so they must be fewer, or clearly better."""
+    grid, wider, fit = selector.grid, replace(selector, degree=degree), choice.fit
+    trial = wider.settle(fit)
+    if is_white(grid, fit):
+        gain = 2 * grid.freedom * np.log(fit.level / trial.fit.level)
+        better = gain > _DECISIVE or len(trial.fit.model.terms) < len(fit.model.terms)
+        return (wider, trial) if better else (selector, choice)
+    for start in (trial, opening(wider, fit.model.structure, SHORT_MEMORY)):
+        if start and start.fit.model.degree > selector.degree:
+            last = climb(wider, start)[-1]
+            if is_white(grid, last.fit):
+                return wider, last
+    return (wider, trial) if trial.fit.level < 0.5 * fit.level else (selector, choice)
 
 
 def _on_all_data(grid: Grid, fit: Fit) -> Fit:
