@@ -9,7 +9,8 @@ from torch import Tensor
 
 from tuckerops import ops
 from tuckerops.models.layout import flatten
-from tuckerops.models.matching import Target, match, newton_cost
+from tuckerops.models.matching import match, newton_cost
+from tuckerops.models.targets import CoefficientTarget
 from tuckerops.ops.architecture import LIMITS, Architecture
 from tuckerops.ops.monomials import monomial_exponents
 from tuckerops.optim import Iterate, final
@@ -17,7 +18,6 @@ from tuckerops.polynomial import Polynomial
 
 _ROUNDING = 1e-13
 _PERTURBATION = 0.05
-_LARGEST_NEWTON_STEP = 5e9
 _MOST_STEPS = 1000
 
 
@@ -100,14 +100,16 @@ def _refined(
 ) -> list[Tensor]:
     sizes = coefficients.norm(dim=1, keepdim=True)
     core_sizes = sizes.view(-1, *[1] * architecture.degree)
-    target = Target((coefficients / sizes).nan_to_num(), torch.ones_like(sizes[:, 0]))
+    target = CoefficientTarget(
+        values=(coefficients / sizes).nan_to_num(), scale=torch.ones_like(sizes[:, 0])
+    )
     start = flatten([(weights[0] / core_sizes).nan_to_num(), *weights[1:]])
     # The modes of a symmetric tensor get equal factors, and descent would keep them equal.
     generator = torch.Generator().manual_seed(0)
     noise = torch.randn(start.shape, generator=generator, dtype=start.dtype, device="cpu")
     perturbed = start + _PERTURBATION * noise
-    newton = newton_cost(architecture) <= _LARGEST_NEWTON_STEP
-    iterates = match(architecture, target, perturbed, torch.ones_like(start), generator, newton)
+    cost = newton_cost(architecture)
+    iterates = match(architecture, target, perturbed, torch.ones_like(start), generator, cost)
     best = final(Iterate(start, torch.inf), islice(iterates, _MOST_STEPS))
     core, *factors = architecture.unflatten(best.point)
     return [core * core_sizes, *factors]

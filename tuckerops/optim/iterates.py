@@ -17,13 +17,21 @@ class Iterate(NamedTuple):
 
 
 def until_stalled(
-    iterates: Iterable[Iterate], *, tolerance: float, patience: int, goal: float = 0.0
+    iterates: Iterable[Iterate],
+    *,
+    tolerance: float,
+    patience: int,
+    goal: float = 0.0,
+    negligible: float = 0.0,
 ) -> Iterator[Iterate]:
-    """Stop at a loss of `goal`, or when `patience` steps cut less than `tolerance` of the loss."""
+    """Stop at a loss of `goal`, or when `patience` steps cut less than `tolerance` of the loss.
+
+    A `negligible` loss is only pursued while each step halves it.
+    """
     recent: deque[float] = deque(maxlen=patience)
     for iterate in iterates:
         yield iterate
-        if iterate.loss <= goal:
+        if iterate.loss <= goal or (recent and recent[-1] / 2 < iterate.loss <= negligible):
             return
         if len(recent) == patience and iterate.loss > (1 - tolerance) * recent[0]:
             return
@@ -37,23 +45,24 @@ def final(start: Iterate, iterates: Iterable[Iterate]) -> Iterate:
 
 
 def restarted(
+    best: Iterate,
     descend: Callable[[Tensor], Iterable[Iterate]],
     starts: Iterable[Tensor],
     good_enough: float,
     budget: float,
 ) -> Iterator[Iterate]:
-    """The best iterate so far, over descents from one start after another.
+    """`best`, then the best iterate so far over descents from one start after another.
 
     No new descent begins once the loss is `good_enough`, or `budget` steps have been taken.
     """
-    best = None
+    yield best
     for start in starts:
         for iterate in descend(start):
-            if best is None or iterate.loss < best.loss or math.isnan(best.loss):
+            if iterate.loss < best.loss or math.isnan(best.loss):
                 best = iterate
             budget -= 1
             yield best
-        if budget <= 0 or (best is not None and best.loss <= good_enough):
+        if budget <= 0 or best.loss <= good_enough:
             return
 
 

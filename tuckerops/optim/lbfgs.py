@@ -17,7 +17,7 @@ LossAndGradient = Callable[[Tensor], tuple[float, Tensor]]
 _MEMORY = 30
 _SUFFICIENT_DECREASE = 1e-4
 _SUFFICIENT_FLATTENING = 0.9
-_LINE_SEARCH_TRIALS = 30
+_LINE_SEARCH_TRIALS = 20
 
 
 class _InverseHessian:
@@ -63,6 +63,7 @@ def _line_search(
     """Bracket a step that meets the weak Wolfe conditions, or failing that lowers the loss."""
     low, length, high = 0.0, 1.0, math.inf
     found = None
+    shortest = float(torch.finfo(direction.dtype).eps * at.point.norm() / direction.norm())
     for _ in range(_LINE_SEARCH_TRIALS):
         point = torch.add(at.point, direction, alpha=length)
         loss, gradient = evaluate(point)
@@ -73,6 +74,8 @@ def _line_search(
         else:
             high = length
         length = 3 * low if high == math.inf else low + (high - low) / 3
+        if high - low < 100 * shortest:
+            break
     return found
 
 

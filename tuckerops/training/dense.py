@@ -1,11 +1,13 @@
 """Least squares over all monomials, and the way from its solution to a model's weights."""
 
+import math
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from tuckerops.models.matching import Target, match, newton_cost
+from tuckerops.models.matching import match, newton_cost
+from tuckerops.models.targets import CoefficientTarget, SampleTarget, Target
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.monomials import homogeneous_count, monomial_count
 from tuckerops.optim import Iterate
@@ -34,15 +36,12 @@ def dense_pays(session: Session) -> bool:
     monomials = architecture.monomials
     if monomials > _MOST_MONOMIALS or 2.0 * samples * monomials**2 > _LARGEST_GRAM:
         return False
-    if architecture.kind == "polynomial" or _newton_pays(session):
+    if architecture.kind == "polynomial":
         return True
+    if (cost := newton_cost(architecture)) < math.inf:
+        return cost <= max(_CHEAP_STEP, 2 * newton_cost(architecture, samples))
     shortcut = monomials <= min(_MOST_MATCHED_MONOMIALS, samples / 10)
     return shortcut and session.options.optimizer == "auto"
-
-
-def _newton_pays(session: Session) -> bool:
-    gradient = session.objective.gradient_cost(session.architecture)
-    return newton_cost(session.architecture) <= max(_CHEAP_STEP, 20 * gradient)
 
 
 def monomial_values(x: Tensor, degree: int) -> Tensor:
@@ -103,28 +102,46 @@ class Regression:
         identity = torch.eye(len(self.root)).to(self.root)
         return torch.linalg.solve_triangular(self.root.T, identity, upper=False)
 
-    def metrics(self) -> list[Tensor]:
-        """For `Target`. Where the data barely determine some terms, a gentler metric goes first."""
-        if (self.root.diagonal() / self.sizes).min() ** 2 > _RELAXATION:
-            return [self.root]
-        return [self._root(_RELAXATION), self.root]
+    def relaxed_root(self) -> Tensor | None:
+        """A gentler metric than `root`, if the data barely determine some terms."""
+        well_determined = (self.root.diagonal() / self.sizes).min() ** 2 > _RELAXATION
+        return None if well_determined else self._root(_RELAXATION)
 
 
-def match_model(
-    session: Session, regression: Regression, coefficients: Tensor, scale: Tensor, floor: float
+def match_coefficients(
+    session: Session, regression: Regression, solution: Iterate, scale: Tensor, negligible: float
 ) -> float:
-    """Trains the model towards dense `coefficients` whose loss is `floor`. Returns what it adds.
+    """Trains the model towards the dense `solution`, and returns what it adds to that one's loss.
 
-    `scale` [o] weighs each output's error as the loss does.
+    `scale` [o] weighs each output's error as the loss does. Adding `negligible` is good enough.
     """
-    architecture, progress = session.architecture, session.progress
-    # A model of the right form still adds the noise that the dense coefficients absorbed.
-    spare = max(1, session.objective.size - architecture.monomials)
-    good_enough = floor * architecture.monomials / spare
-    target = Target(coefficients, scale / len(scale) ** 0.5, regression.metrics(), good_enough)
-    newton = _newton_pays(session)
+    monomials = session.architecture.monomials
+    target = CoefficientTarget(
+        values=solution.point.view(len(scale), -1),
+        scale=scale / math.sqrt(len(scale)),
+        metric=regression.root,
+        relaxed=regression.relaxed_root(),
+        # A model of the right form still adds the noise that the dense coefficients absorbed.
+        good_enough=2 * solution.loss * monomials / max(1, session.objective.size - monomials),
+        negligible=negligible,
+    )
+    return _match(session, target, newton_cost(session.architecture), solution.loss)
+
+
+def match_samples(
+    session: Session, x: Tensor, y: Tensor, scale: Tensor, negligible: float
+) -> float:
+    """Trains the model towards y [N, o] at x [N, d], and returns its loss there."""
+    target = SampleTarget(
+        x=x, values=y.T, scale=scale / math.sqrt(y.numel()), negligible=negligible
+    )
+    return _match(session, target, newton_cost(session.architecture, len(x)), 0.0)
+
+
+def _match(session: Session, target: Target, cost: float, floor: float) -> float:
+    start = session.progress.weights
     iterates = match(
-        architecture, target, progress.weights, session.step_scale, session.generator, newton
+        session.architecture, target, start, session.step_scale, session.generator, cost
     )
     excess = next(iterates).loss
 
@@ -133,6 +150,8 @@ def match_model(
         for point, excess in iterates:
             yield Iterate(point, floor + excess)
 
-    limit = min(1000, max(50, int(_MATCHING_WORK / newton_cost(architecture)))) if newton else 3000
-    progress.follow("lm" if newton else "lbfgs", with_floor(), limit)
+    if cost < math.inf:
+        session.progress.follow("lm", with_floor(), max(100, min(1000, int(_MATCHING_WORK / cost))))
+    else:
+        session.progress.follow("lbfgs", with_floor(), 3000)
     return excess

@@ -6,11 +6,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from tuckerops.models.matching import EXACT
 from tuckerops.ops.architecture import Architecture, checked_size
+from tuckerops.optim import Iterate
 from tuckerops.training.adam import adam, warm_up
 from tuckerops.training.checks import Callback, Options, trainer
-from tuckerops.training.dense import Regression, dense_form, dense_pays, match_model
+from tuckerops.training.dense import Regression, dense_form, dense_pays, match_coefficients
 from tuckerops.training.descent import matrix_free_newton, quasi_newton
 from tuckerops.training.objective import Objective
 from tuckerops.training.progress import Progress
@@ -137,9 +137,11 @@ def _through_coefficients(session: Session, schedule: Schedule) -> tuple[Stage, 
     if found is progress:
         return stage, objective
 
-    floor = objective.loss(dense, found.weights)
-    excess = match_model(session, regression, found.weights.view(len(scale), -1), scale, floor)
-    if excess <= max(EXACT, 1e-9 * floor) or progress.spent:
+    solution = Iterate(found.weights, objective.loss(dense, found.weights))
+    negligible = max(10 * schedule.resolution, 1e-9 * solution.loss)
+    excess = match_coefficients(session, regression, solution, scale, negligible)
+    # The regression measures single steps well, but not how errors grow along a window.
+    if excess <= max(10 * negligible, 0.1 * solution.loss * (stage.horizon == 1)) or progress.spent:
         return stage, objective
     # The model cannot hold those coefficients, so the data must say what it should give up.
     stage = schedule.stable_start(architecture, progress.weights) or schedule.first

@@ -96,10 +96,10 @@ class Objective:
         guess = self.data.y.mean(dim=0) if isinstance(self.data, Samples) else self.own.y[0]
         return self.mean_square(targets_of(self.own) - guess)
 
-    @property
+    @cached_property
     def goal(self) -> float:
-        """A loss that is all rounding."""
-        return (3 * torch.finfo(self.dtype).eps) ** 2
+        """A loss that is all rounding, for targets of size 1."""
+        return (3 * torch.finfo(self.dtype).eps * float(self.data.scale.mean())) ** 2
 
     def gradient_cost(self, architecture: Architecture) -> float:
         """The floating-point operations of one gradient."""

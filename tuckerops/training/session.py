@@ -117,7 +117,7 @@ class Session:
         held = loss(converted(self.architecture, result, self.inputs, self.outputs))
         improved = self.options.steps != 0 and held < loss(self.given)
         self._write(result if improved else self.original)
-        if held > 1e-4 * self.objective.baseline and held > 2 * loss(best):
+        if held > 1e-4 * (self.objective.baseline or 1) and held > 2 * loss(best):
             warnings.warn(
                 f"{self.like.dtype} weights cannot hold the fit in these units; "
                 "centre and scale the data, or use a float64 model",

@@ -181,8 +181,7 @@ class Schedule:
             objective.mean_square(coarse - fine),
             objective.mean_square(coarse - own.y[1:]),
         )
-        rounding = 100 * objective.goal / self.span**2
-        excess = error / max(1e-3 * loss, self.resolution, rounding)
+        excess = error / max(1e-3 * loss, self.resolution, 100 * objective.goal)
         if excess <= 4 or not math.isfinite(loss):
             return None
         # RK4's squared error falls as the eighth power. A lower order just takes more rounds.

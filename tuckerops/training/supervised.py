@@ -1,16 +1,24 @@
 """`fit`: training on samples of a function."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from tuckerops.models.matching import newton_cost
 from tuckerops.ops.losses import Samples
 from tuckerops.optim import Iterate, final
 from tuckerops.training.adam import adam, warm_up
 from tuckerops.training.checks import Callback, Options, checked_array, trainer, with_columns
-from tuckerops.training.dense import Regression, dense_form, dense_pays, match_model
+from tuckerops.training.dense import (
+    Regression,
+    dense_form,
+    dense_pays,
+    match_coefficients,
+    match_samples,
+)
 from tuckerops.training.descent import matrix_free_newton, quasi_newton
 from tuckerops.training.objective import Objective
 from tuckerops.training.report import FitReport
@@ -78,18 +86,24 @@ def _checked_samples(session: Session, x: Any, y: Any) -> list[Tensor]:
 
 def _train(session: Session, data: Samples) -> None:
     optimizer, architecture = session.options.optimizer, session.architecture
-    if optimizer in ("auto", "lm") and dense_pays(session):
+    second_order = optimizer in ("auto", "lm")
+    if second_order and dense_pays(session):
         return _through_coefficients(session, data)
-    if optimizer == "lm":
-        return matrix_free_newton(
-            architecture, session.objective, session.step_scale, session.progress
-        )
     objective = Objective(data, session.ranks, session.dtype)
     if optimizer == "adam":
         return adam(session, objective)
     if optimizer == "auto":
         warm_up(session, objective)
-    quasi_newton(architecture, objective, session.step_scale, session.progress)
+    if second_order and newton_cost(architecture, objective.size) < math.inf:
+        match_samples(session, data.x, data.y, data.scale, _negligible(session))
+    elif optimizer == "lm":
+        matrix_free_newton(architecture, session.objective, session.step_scale, session.progress)
+    else:
+        quasi_newton(architecture, objective, session.step_scale, session.progress)
+
+
+def _negligible(session: Session) -> float:
+    return max(1e-22, torch.finfo(session.dtype).eps ** 2)
 
 
 def _through_coefficients(session: Session, data: Samples) -> None:
@@ -98,8 +112,8 @@ def _through_coefficients(session: Session, data: Samples) -> None:
     if session.architecture.kind == "polynomial":
         session.progress.follow("lm", solutions, _REFINEMENTS + 1)
     else:
-        point, floor = final(next(solutions), solutions)
-        match_model(session, regression, point.view(len(data.scale), -1), data.scale, floor)
+        best = final(next(solutions), solutions)
+        match_coefficients(session, regression, best, data.scale, _negligible(session))
 
 
 def _least_squares(session: Session, regression: Regression) -> Iterator[Iterate]:

@@ -1,0 +1,1 @@
+"""The experiments of "Tucker Decomposition for Interpretable Neural ODEs", repeated."""

@@ -1,0 +1,192 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import tuckerops as tk
+from tests.training.systems import (
+    coefficient_error,
+    duffing,
+    lorenz,
+    predator_prey,
+    rabinovich_fabrikant,
+    solved,
+)
+
+F64 = {"dtype": torch.float64}
+
+
+@pytest.fixture(scope="module")
+def paper_data():
+    t = np.linspace(0, 30, 600)
+    return t, solved(rabinovich_fabrikant, [1, 0, 0.5], t)
+
+
+@pytest.fixture(scope="module")
+def cycles():
+    t = np.linspace(0, 40, 400)
+    return t, solved(predator_prey, [10, 5], t)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_defaults_recover_every_rabinovich_fabrikant_coefficient(paper_data, seed, device):
+    torch.manual_seed(seed)
+    model = tk.TuckerNet(3, 3, 3, 3, device=device, **F64)
+    report = tk.fit_ode(model, *(torch.tensor(each, device=device) for each in paper_data))
+    assert coefficient_error(model, rabinovich_fabrikant) < 1e-6
+    assert (report.status, report.horizon) == ("converged", 1)
+
+
+@pytest.mark.parametrize(
+    ("build", "limit"),
+    [
+        (lambda: tk.PolyNet(3, 3, 3, **F64), 1e-6),
+        (lambda: tk.PiNet(3, 3, 3, 8, **F64), 1e-6),
+        (lambda: tk.TuckerNet(3, 3, 3, 3), 1e-4),
+    ],
+)
+def test_other_models_and_float32_recover_it_too(paper_data, build, limit):
+    model = build()
+    tk.fit_ode(model, *paper_data)
+    assert coefficient_error(model, rabinovich_fabrikant) < limit
+
+
+def test_the_loss_is_that_of_one_classical_runge_kutta_step(cycles, device):
+    t, y = (torch.tensor(each, device=device) for each in cycles)
+    model = tk.TuckerNet(2, 2, 2, 2, device=device, **F64)
+    report = tk.fit_ode(model, t, y, optimizer="adam", substeps=1, horizon=1, steps=3000)
+    h, slopes = t.diff()[:, None], [model(y[:-1])]
+    for fraction in (0.5, 0.5, 1):
+        slopes.append(model(y[:-1] + fraction * h * slopes[-1]))
+    end = y[:-1] + h / 6 * (slopes[0] + 2 * slopes[1] + 2 * slopes[2] + slopes[3])
+    assert report.loss == pytest.approx((end - y[1:]).square().mean().item(), rel=1e-6)
+    assert report.loss < 1e-4 * y.diff(dim=0).square().mean()
+
+
+@pytest.mark.parametrize("optimizer", ["auto", "lbfgs", "lm"])
+@pytest.mark.parametrize("horizon", ["auto", 5, 1000])
+def test_unequal_trajectories_with_uneven_times(optimizer, horizon):
+    rng = np.random.default_rng(0)
+    t = [rng.uniform(0.01, 0.2, size).cumsum() for size in (30, 2, 13)]
+    y = [solved(predator_prey, rng.uniform(2, 8, 2), times) for times in t]
+    model = tk.PolyNet(2, 2, 2, **F64)
+    tk.fit_ode(
+        model, [*t, np.zeros(1)], [*y, np.ones((1, 2))], optimizer=optimizer, horizon=horizon
+    )
+    assert coefficient_error(model, predator_prey) < 1e-6
+
+
+def test_units_of_time_and_state_do_not_matter(cycles):
+    t, y = cycles
+    model, units, shift = (
+        tk.TuckerNet(2, 2, 2, 3, **F64),
+        np.array([1e7, 1e-5]),
+        np.array([0, 1e-3]),
+    )
+    tk.fit_ode(model, 1.7e9 + 3600 * t, y * units + shift)
+    rates = model(torch.tensor(y * units + shift)).detach().numpy() * 3600 / units
+    np.testing.assert_allclose(rates, np.transpose(predator_prey(*y.T)), atol=1e-6)
+
+
+def test_a_pause_in_the_record_is_not_integrated_over():
+    t = np.r_[np.linspace(0, 2, 200), np.linspace(12, 14, 200)]
+    model = tk.TuckerNet(3, 3, 2, 3, **F64)
+    tk.fit_ode(model, t, solved(lorenz, [-8, 7, 27], t))
+    assert coefficient_error(model, lorenz) < 1e-6
+
+
+def test_coarse_samples_are_fitted_exactly():
+    t = np.linspace(0, 10, 101)
+    model = tk.PolyNet(3, 3, 2, **F64)
+    tk.fit_ode(model, t, solved(lorenz, [-8, 7, 27], t))
+    assert coefficient_error(model, lorenz) < 1e-6
+
+
+@pytest.mark.parametrize("build", [lambda: tk.TuckerNet(2, 2, 2, 2), lambda: tk.PolyNet(2, 2, 2)])
+def test_noise_lengthens_the_horizon_and_that_removes_its_bias(cycles, build):
+    t, y = cycles
+    noisy = y + 0.05 * y.std(axis=0) * np.random.default_rng(0).normal(size=y.shape)
+    model, one_step = build(), build()
+    assert tk.fit_ode(model, t, noisy).horizon > 10
+    tk.fit_ode(one_step, t, noisy, horizon=1)
+    assert coefficient_error(model, predator_prey) < 0.05
+    assert coefficient_error(model, predator_prey) < coefficient_error(one_step, predator_prey) / 3
+
+
+def test_a_model_of_too_low_a_rank_beats_adam(paper_data):
+    reports = [
+        tk.fit_ode(tk.PiNet(3, 3, 3, 2, **F64), *paper_data, optimizer=optimizer)
+        for optimizer in ("auto", "adam")
+    ]
+    assert reports[0].loss < 1.01 * reports[1].loss
+
+
+def test_sampled_inputs_drive_the_model(device):
+    t = np.linspace(0, 20, 1000)
+    forces = [lambda s: np.sin(1.3 * s) + np.cos(0.4 * s), lambda s: 2 * np.sin(0.7 * s)]
+    y = np.stack([solved(duffing, [1, 0], t, force) for force in forces], axis=1)
+    u = np.stack([force(t) for force in forces], axis=1)[..., None]
+    for data in ({"y": y, "u": u}, {"y": [y[:, 0], y[:, 1]], "u": [u[:, 0, 0], u[:, 1, 0]]}):
+        model = tk.TuckerNet(3, 2, 3, 3, device=device, **F64)
+        tk.fit_ode(model, t, **data)
+        assert coefficient_error(model, duffing) < 1e-6
+
+
+def test_held_inputs_match_the_exact_discrete_system():
+    t, u, y = 0.3 * np.arange(100), 50 + 10 * np.random.default_rng(0).normal(size=100), [0.0]
+    for held in u[:-1]:
+        y.append(held / 2 + (y[-1] - held / 2) * math.exp(-2 * 0.3))
+    model = tk.PolyNet(2, 1, 1, **F64)
+    tk.fit_ode(model, t, y, u=u, interpolation="hold")
+    np.testing.assert_allclose(model.polynomial().coefficients, [[0, -2, 1]], atol=1e-7)
+
+
+def test_many_states_are_fitted_without_sensitivities():
+    def lorenz96(*x):
+        return [(x[(i + 1) % 8] - x[i - 2]) * x[i - 1] - x[i] + 8 for i in range(8)]
+
+    t, model = np.linspace(0, 10, 500), tk.TuckerNet(8, 8, 2, 3, **F64)
+    tk.fit_ode(model, t, solved(lorenz96, np.arange(8.0), t))
+    assert coefficient_error(model, lorenz96) < 1e-6
+
+
+@pytest.mark.parametrize("optimizer", ["auto", "adam", "lbfgs"])
+def test_states_at_rest_give_no_motion(optimizer):
+    model, y = tk.TuckerNet(2, 2, 2, 2), torch.tensor([3.0, 0.0]).expand(20, 2)
+    tk.fit_ode(model, torch.arange(20), y, optimizer=optimizer)
+    assert model(y).abs().max() < 1e-5
+
+
+def test_divergence_is_reported_and_loses_nothing(cycles):
+    model = tk.TuckerNet(2, 2, 2, 2, **F64)
+    tk.fit_ode(model, *cycles)
+    assert tk.fit_ode(model, *cycles, lr=1e3, steps=200).diverged
+    assert coefficient_error(model, predator_prey) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"t": [0, 1, 1, 2]}, ValueError, "t must increase, but entry 2"),
+        ({"t": [3, 2, 1, 0]}, ValueError, "t must increase"),
+        ({"t": [0, 1, math.nan, 3]}, ValueError, "t has NaN"),
+        ({"t": torch.zeros(4, 2)}, ValueError, "t must have shape"),
+        ({"t": [0], "y": torch.zeros(1, 2)}, ValueError, "at least two samples"),
+        ({"y": torch.zeros(2, 4)}, ValueError, r"y must have shape \[4, 2\]"),
+        ({"y": torch.zeros(4, 2).double()}, TypeError, "y has dtype"),
+        ({"y": [torch.zeros(4, 2), torch.full((4, 2), math.inf)]}, ValueError, r"y\[1\] has NaN"),
+        ({"t": [torch.arange(4)] * 3, "y": [torch.zeros(4, 2)] * 2}, ValueError, "t holds 3"),
+        ({"u": torch.zeros(4, 1)}, ValueError, "u is given"),
+        ({"model": tk.PolyNet(3, 2, 1)}, ValueError, "u is not given"),
+        ({"model": tk.PolyNet(3, 2, 1), "u": torch.zeros(3, 1)}, ValueError, "u must have shape"),
+        ({"substeps": 0}, ValueError, "substeps"),
+        ({"horizon": "long"}, ValueError, "horizon"),
+        ({"method": "rk45"}, ValueError, "method"),
+        ({"interpolation": "nearest"}, ValueError, "interpolation"),
+    ],
+)
+def test_bad_arguments_are_named(change, error, message):
+    arguments = {"model": tk.PolyNet(2, 2, 1), "t": torch.arange(4), "y": torch.zeros(4, 2)}
+    with pytest.raises(error, match=message):
+        tk.fit_ode(**arguments | change)
