@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tuckerops.ops.torch_private import transformed
+from tuckerops.ops.wiring import mapped_first
 
 # A list of up to this many numbers is checked faster in Python than by a call of torch or NumPy.
 SHORT = 200
@@ -48,13 +49,8 @@ class Guard:
         return _zero(*tensors)
 
     def _run_batched(self, info: Any, axes: Any, *tensors: Tensor) -> tuple[Tensor, None]:
-        batched = [
-            tensor.expand(info.batch_size, *tensor.shape)
-            if axis is None
-            else tensor.movedim(axis, 0)
-            for tensor, axis in zip(tensors, axes, strict=True)
-        ]
-        return self.op(*batched), None
+        pairs = zip(tensors, axes, strict=True)
+        return self.op(*[mapped_first(*pair, info.batch_size) for pair in pairs]), None
 
 
 def _zero(*tensors: Tensor) -> Tensor:

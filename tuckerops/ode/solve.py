@@ -10,7 +10,13 @@ from tuckerops.ode.fused import ADAPTIVE_METHODS, Options, solve_adaptive, solve
 from tuckerops.ode.guards import has_values
 from tuckerops.ode.problem import flat_problem
 from tuckerops.ode.routing import find_adjoint_obstacle, find_obstacle, torchdiffeq_for
-from tuckerops.ode.status import SolveStatus, all_solved, check_solved, ends_finite, fixed_step_status
+from tuckerops.ode.status import (
+    SolveStatus,
+    all_solved,
+    check_solved,
+    ends_finite,
+    fixed_step_status,
+)
 
 
 def odeint(
@@ -62,7 +68,11 @@ def odeint(
         y, *status = solve_adaptive(model, *problem, method, rtol, atol, options)
     else:
         y, status = solve_fixed(model, *problem, method, options or {}), []
-    if not return_status and has_values(y) and (all_solved(status[0]) if status else ends_finite(y)):
+    if (
+        not return_status
+        and has_values(y)
+        and (all_solved(status[0]) if status else ends_finite(y))
+    ):
         return y if y0.ndim == 2 else y.view(y.shape[0], *y0.shape)
     if not status:
         y, *status = fixed_step_status(y, problem[1])

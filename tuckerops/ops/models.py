@@ -1,6 +1,7 @@
 """The ops that apply a model to samples."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -9,7 +10,7 @@ from tuckerops.ops.architecture import LIMITS, Architecture
 from tuckerops.ops.monomials import monomial_count
 from tuckerops.ops.precision import computable, without_autocast
 from tuckerops.ops.reference import models as reference
-from tuckerops.ops.wiring import FusedOp, Tensors
+from tuckerops.ops.wiring import Axes, FusedOp, Tensors
 
 
 @without_autocast
@@ -21,7 +22,15 @@ def _fake(tensors: Tensors, code: Sequence[int], plan: int) -> Tensor:
     return tensors[0].new_empty((*tensors[0].shape[:-1], Architecture.from_code(code).out_features))
 
 
-_EVALUATE = FusedOp("evaluate", _reference, _fake)
+def _fold(
+    op: FusedOp, size: int, axes: Axes, tensors: Tensors, *options: Any
+) -> tuple[Tensor, int] | None:
+    if axes[0] is None or any(axis is not None for axis in axes[1:]):
+        return None
+    return op([tensors[0].movedim(axes[0], 0), *tensors[1:]], *options), 0
+
+
+_EVALUATE = FusedOp("evaluate", _reference, _fake, fold=_fold)
 
 
 def evaluate(architecture: Architecture, weights: Tensors, x: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from tuckerops.ops.architecture import LIMITS, Architecture, checked_size
 from tuckerops.ops.methods import TABLEAUS, method_index
 from tuckerops.ops.precision import computable, without_autocast
 from tuckerops.ops.reference import adaptive, fixed, models
-from tuckerops.ops.wiring import FusedOp, Tensors
+from tuckerops.ops.wiring import Axes, FusedOp, Tensors, mapped_first
 
 DEFAULT_MAX_STEPS = 10_000_000
 
@@ -40,7 +40,10 @@ def _adaptive_reference(
     tensors: Tensors, code: Sequence[int], plan: int, method: int, *tolerances: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
     problem = _problem(tensors, code)
-    return adaptive.solve(problem, TABLEAUS[method], adaptive.Tolerances(*tolerances))
+    # Its loops depend on the data, so torch.compile must leave it alone.
+    traced = torch.compiler.is_dynamo_compiling()
+    solve = torch.compiler.disable(adaptive.solve) if traced else adaptive.solve
+    return solve(problem, TABLEAUS[method], adaptive.Tolerances(*tolerances))
 
 
 def _fixed_fake(tensors: Tensors, *_: Any) -> Tensor:
@@ -53,8 +56,30 @@ def _adaptive_fake(tensors: Tensors, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
     return _fixed_fake(tensors), status, tensors[1].new_empty(each)
 
 
-_FIXED = FusedOp("runge_kutta", _fixed_reference, _fixed_fake, unfused=_constants)
-_ADAPTIVE = FusedOp("adaptive_solve", _adaptive_reference, _adaptive_fake, unfused=_constants)
+def _fold(
+    op: FusedOp, size: int, axes: Axes, tensors: Tensors, code: Sequence[int], *options: Any
+) -> Any:
+    first = _constants(code).stop
+    if any(axis is not None for axis in axes[first:]):
+        return None
+    y0, t, *inputs = [mapped_first(tensors[i], axes[i], size) for i in range(first)]
+    batch = y0.shape[:2]
+    per_trajectory = [y0, t if t.ndim == 3 else t[:, None], *inputs]
+    problem = [each.expand(*batch, *each.shape[2:]).flatten(0, 1) for each in per_trajectory]
+    for i in range(1, first):
+        if axes[i] is None and per_trajectory[i].shape[1] == 1:
+            problem[i] = tensors[i]
+    results = op([*problem, *tensors[first:]], code, *options)
+    if isinstance(results, Tensor):
+        return results.unflatten(1, batch), 1
+    y, status, reached = results
+    return (y.unflatten(1, batch), status.view(batch), reached.view(batch)), (1, 0, 0)
+
+
+_FIXED = FusedOp("runge_kutta", _fixed_reference, _fixed_fake, unfused=_constants, fold=_fold)
+_ADAPTIVE = FusedOp(
+    "adaptive_solve", _adaptive_reference, _adaptive_fake, unfused=_constants, fold=_fold
+)
 
 
 def runge_kutta(

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch.autograd import forward_ad
 
 below_autograd = torch._C._AutoDispatchBelowAutograd
@@ -11,6 +12,14 @@ _functorch = torch._C._functorch
 def transformed() -> bool:
     """Whether a torch.func transform or a level of dual tensors is active."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def mapping() -> bool:
+    """Whether the innermost torch.func transform is vmap."""
+    return (
+        torch._C._are_functorch_transforms_active()
+        and retrieve_current_functorch_interpreter().key() == _functorch.TransformType.Vmap
+    )
 
 
 def is_batched(gradient: Tensor) -> bool:

@@ -10,11 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tuckerops.ops.torch_private import below_autograd, is_batched, transformed
+from tuckerops.ops.torch_private import below_autograd, is_batched, mapping, transformed
 
 _LIBRARY = torch.library.Library("tuckerops", "IMPL")
 
 Tensors = Sequence[Tensor]
+Axes = Sequence[int | None]  # the axis of each tensor that vmap maps over
 
 
 class FusedOp:
@@ -26,6 +27,8 @@ class FusedOp:
         backward: `(tensors, gradient, wanted, *options)` to the gradients of the tensors whose bits
             are set in `wanted`. By default it is the op `name_backward`.
         unfused: the positions of tensors whose gradients only the reference can give.
+        fold: `(op, size, axes, tensors, *options)` to the results and their mapped axes, by one
+            call on a larger batch; or to None, and then `vmap` maps the reference.
     """
 
     def __init__(
@@ -36,21 +39,32 @@ class FusedOp:
         *,
         backward: Callable[..., Tensors] | None = None,
         unfused: Callable[..., range] | None = None,
+        fold: Callable[..., Any] | None = None,
     ) -> None:
         self.forward = getattr(torch.ops.tuckerops, name).default
         self.backward = backward or getattr(torch.ops.tuckerops, f"{name}_backward").default
         self.reference = reference
         self.unfused = unfused
+        self.fold = fold
         _LIBRARY.impl(name, self._differentiate, "Autograd")
+        torch.library.register_vmap(self.forward, self._map, lib=_LIBRARY)
         register_fake(name, fake)
         if backward is None:
             register_fake(f"{name}_backward", _fake_gradients)
 
     def __call__(self, tensors: Tensors, *options: Any) -> Any:
-        if torch.compiler.is_compiling() and not transformed():
+        if mapping() if transformed() else torch.compiler.is_compiling():
             return self.forward(tensors, *options)
         # Eager calls skip the dispatcher's round trip to the Autograd key.
         return self._differentiate(tensors, *options)
+
+    def _map(self, info: Any, all_axes: Any, tensors: Tensors, *options: Any) -> Any:
+        axes = list(all_axes[0])
+        folded = self.fold and self.fold(self, info.batch_size, axes, tensors, *options)
+        if folded:
+            return folded
+        results = torch.vmap(lambda each: self.reference(each, *options), (axes,))(list(tensors))
+        return results, (0,) * len(results) if isinstance(results, tuple) else 0
 
     def _differentiate(self, tensors: Tensors, *options: Any) -> Any:
         if transformed():
@@ -63,6 +77,11 @@ class FusedOp:
                     return _Fused.apply(self, options, *tensors)
         with below_autograd():
             return self.forward(tensors, *options)
+
+
+def mapped_first(tensor: Tensor, axis: int | None, size: int) -> Tensor:
+    """The tensor with vmap's axis in front, repeated if it has none."""
+    return tensor.expand(size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
 
 
 def register_fake(name: str, fake: Callable[..., Any]) -> None:

@@ -52,16 +52,15 @@ def advance(
 
 def solve(problem: Problem, tableau: Tableau, substeps: int) -> Tensor:
     y = _march(problem, tableau, substeps)
-    if torch.compiler.is_compiling() or y.is_meta or not any_mapped(~y[-1].isfinite()):
+    readable = not (torch.compiler.is_compiling() or y.is_meta)
+    if not (y.requires_grad and readable and any_mapped(~y[-1].isfinite())):
         return y
     # 0 × inf would poison every trajectory's gradient, so the steps that overflow leave the graph.
     finite = y.isfinite().all(dim=-1, keepdim=True)
     return torch.where(finite, _march(problem, tableau, substeps, finite), y.detach())
 
 
-def _march(
-    problem: Problem, tableau: Tableau, substeps: int, kept: Tensor | None = None
-) -> Tensor:
+def _march(problem: Problem, tableau: Tableau, substeps: int, kept: Tensor | None = None) -> Tensor:
     y = problem.y0
     states = [y]
     for interval, size in enumerate((problem.t.diff() / substeps).to(y.dtype).unbind(-1)):

@@ -1,0 +1,108 @@
+"""torch.compile, torch.export and opcheck."""
+
+import io
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
+from torch.testing import assert_close
+
+import tuckerops as tk
+from tests.pytorch.cases import CLOSE, OurOps, Solve, build, points, reference, value_and_gradients
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+ONE_OF_EACH_OP = ["tucker", "driven", "dopri5"]
+
+
+def test_one_full_graph_serves_every_batch(module, device):
+    compiled = torch.compile(module, backend="aot_eager", fullgraph=True, dynamic=True)
+    for batch, stance in [(7, "default"), (2, "fail_on_recompile"), (600, "fail_on_recompile")]:
+        x = points(batch, device=device)
+        expected = reference(value_and_gradients, module, x)
+        with torch.compiler.set_stance(stance):
+            assert_close(value_and_gradients(module, x, compiled), expected, **CLOSE)
+
+
+def test_inductor(x, device):
+    layers = torch.nn.Sequential(build("dopri5"), build("pinet")).to(device)
+    compiled = value_and_gradients(layers, x, torch.compile(layers, fullgraph=True))
+    assert_close(compiled, reference(value_and_gradients, layers, x), **CLOSE)
+
+
+def test_an_exported_program_keeps_its_kernel_and_its_gradients(module, x, device):
+    program = torch.export.export(module, (x,), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    assert "tuckerops" in str(program.graph)
+    exported, x = program.module(), points(33, device=device)
+    assert_close(value_and_gradients(exported, x), value_and_gradients(module, x), **CLOSE)
+    assert_close(torch.vmap(exported)(x.view(3, 11, 3)).flatten(0, 1), module(x))
+    assert_close(torch.func.jacfwd(exported)(x[:2]), torch.func.jacrev(module)(x[:2]), **CLOSE)
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH_OP)
+def test_a_strict_export_survives_saving(name):
+    module, x, file = build(name), points(4), io.BytesIO()
+    torch.export.save(torch.export.export(module, (x,), strict=True), file)
+    assert_close(torch.export.load(file).module()(x), module(x))
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: tk.TuckerNet(3, 2, 2, 2), lambda: Solve(tk.PolyNet(3, 3, 1), method="euler")]
+)
+def test_transforms_inside_compiled_code(make):
+    module, x = make().double(), points(2)
+    jacobians = torch.func.vmap(torch.func.jacrev(module))
+    assert_close(torch.compile(jacobians, backend="aot_eager", fullgraph=True)(x), jacobians(x))
+
+
+def test_an_adaptive_solve_under_compiled_transforms():
+    module, x = Solve(tk.PolyNet(3, 3, 1)).double(), points(2)
+    mapped = torch.compile(torch.vmap(module), backend="aot_eager", fullgraph=True)
+    assert_close(mapped(x), module(x))
+    slope = torch.func.grad(lambda x: module(x).square().sum())
+    assert_close(torch.compile(slope, backend="eager")(x), slope(x))
+
+
+def test_compiled_code_raises_for_the_derivatives_that_it_lacks():
+    compiled, x = torch.compile(build("tucker"), backend="aot_eager"), points(4).requires_grad_()
+    with pytest.raises(RuntimeError, match=r"double backward|donated"):
+        torch.autograd.grad(compiled(x).square().sum(), x, create_graph=True)[0].sum().backward()
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        compiled(forward_ad.make_dual(x, torch.ones_like(x)))
+
+
+def test_compiled_code_follows_the_forced_plan():
+    backend = CompileCounterWithBackend("eager")
+    compiled, x = torch.compile(build("tucker"), backend=backend, fullgraph=True), points(4)
+    assert_close(compiled(x), reference(compiled, x))
+    assert ["tuckerops" in str(each.graph) for each in backend.graphs] == [True, False]
+
+
+@pytest.mark.parametrize("method", ["dopri5", "rk4"])
+def test_compiled_solves_report_failures(method):
+    model, t = tk.PolyNet(1, 1, 2), torch.linspace(0, 2, 21)
+    model.coefficients.data = torch.tensor([[0.0, 0.0, 1.0]])
+    solve = torch.compile(tk.odeint, backend="aot_eager", fullgraph=True)
+    y0 = torch.tensor([[0.1], [1.0]])
+    with pytest.raises(tk.SolverError, match="trajectory 1 blew up"):
+        solve(model, y0, t, method=method)
+    with pytest.raises(ValueError, match="t must be increasing or decreasing"):
+        solve(model, y0, t.roll(1), method=method)
+    _, status = solve(tk.VectorField(model), y0, t, method=method, return_status=True)
+    assert status.solved.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH_OP)
+def test_opcheck_on_the_calls_that_a_module_makes(name, x, device):
+    module = build(name, device)
+    with OurOps() as forward:
+        y = module(x)
+    with OurOps() as backward:
+        y.sum().backward()
+    assert forward.calls
+    assert backward.calls
+    for op, arguments in forward.calls.items():
+        torch.library.opcheck(op, arguments)
+    for op, arguments in backward.calls.items():
+        detached = torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, arguments)
+        torch.library.opcheck(op, detached)
