@@ -1,0 +1,83 @@
+"""The benchmarks run, and what they report is right. Nothing here depends on a timing."""
+
+import itertools
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.__main__ import SECTIONS, main
+from benchmarks.speed import bench, report
+from benchmarks.speed.bench import OURS, Bench, Row
+from benchmarks.speed.cases import KINDS, STANDARD, Case, random_cases
+from benchmarks.speed.contenders import Job
+from benchmarks.speed.memory import peak_bytes
+from benchmarks.speed.timing import Contender, agreeing
+
+MACHINE = {"name": "a machine", "torch": "2", "device": "cpu", "notes": []}
+MACHINE |= {"float32": 1e11, "float64": 5e10, "bandwidth": 1e10}
+
+
+def test_every_section_runs(tmp_path, device, capsys):
+    main(["--quick", "--device", device.type, "--out", str(tmp_path)])
+    rows = json.loads((tmp_path / "speed.json").read_text())["rows"]
+    assert {row["section"] for row in rows} == set(SECTIONS)
+    assert all(row["values"][OURS] > 0 for row in rows)
+    assert (tmp_path / "speed.md").read_text(encoding="utf-8") in capsys.readouterr().out
+    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_missing_peer_is_skipped_and_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(bench.PACKAGES, "jax", ("a_package_that_is_absent",))
+    main(["ops", "--quick", "--peers", "jax", "--out", str(tmp_path)])
+    assert "Skipped jax" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_peers_formulations_equal_our_models(kind):
+    ranks = {"tucker": " r2x4x3", "shared": " r2x4x3", "poly": ""}.get(kind, " r4")
+    case = Case.parse(f"{kind} d2 o3 n3{ranks} b9 f64")
+    job = Job(Bench(torch.device("cpu"), ["eager"], 0, True, [], 0, 0), case, backward=True)
+    ours, *peers = (each.once() for each in [*job.ours(), *job.peers(True), *job.others()])
+    assert peers
+    for peer in peers:
+        for got, expected in zip(peer, ours, strict=True):
+            np.testing.assert_allclose(got, expected, rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize("wrong", [[1.0, 2.1], [1.0, np.nan], [[1.0, 2.0]]])
+def test_a_peer_with_another_answer_stops_the_run(wrong):
+    pair = [Contender(OURS, lambda: [[1.0, 2.0]]), Contender("eager", lambda: [wrong])]
+    with pytest.raises(AssertionError, match=r"eager.*disagrees"):
+        list(agreeing(pair, 1e-3))
+
+
+def test_cases_read_back_from_their_names():
+    for case in [*STANDARD, *itertools.islice(random_cases(3), 50)]:
+        assert Case.parse(str(case)) == case
+
+
+def test_arithmetic_is_counted_as_by_hand():
+    # Four outputs, each with 4 maps of 3 x 4, then 81 + 27 + 9 + 3 products down the core.
+    assert Case.parse("tucker d4 n4 r3 b1").flops("contract", False) == 2 * 4 * (48 + 120)
+    assert Case.parse("tucker d4 n4 r3 b10").flops("expand", True) == 2 * 10 * 2 * 4 * 70
+
+
+def test_peak_memory_counts_what_is_alive_at_once(device):
+    def call():
+        torch.empty(2**18, device=device)
+        return [torch.empty(2**17, device=device) for _ in range(3)]
+
+    assert peak_bytes(Contender(OURS, call), device) == 3 * 4 * 2**17
+
+
+def test_targets_are_judged_against_the_best_peer_alone():
+    times = [{"eager": 90, "jax": 81, "jax expanded": 2}, {"eager": 1.44, "Algorithm 1": 1}]
+    rows = [
+        Row("modules", str(case), "forward", {OURS: 1} | peers)
+        for case, peers in zip(STANDARD, times, strict=False)
+    ]
+    text = report.markdown(MACHINE, rows)
+    assert "geometric mean 10.8x (target 10x, met)" in text
+    assert f"least 1.44x (target 2x, missed) on {STANDARD[1]}" in text
