@@ -50,7 +50,7 @@ Tensor coefficients_op(Tensors weights, Sizes architecture) {
   Call call(first_tensor(weights));
   const BoundModel model = bind_model(call, weights, 0, architecture, 0);
   const Program program = required_program(model.choices);
-  const Tensor coefficients = call.empty({program.result.count, program.result.size});
+  const Tensor coefficients = call.empty({program.result.columns, program.result.size});
   Expander(call.context(), program, model.weights).expand(coefficients.mutable_data_ptr());
   return coefficients;
 }
@@ -63,7 +63,7 @@ Tensor coefficients_pullback_op(Tensors weights, Tensor given, Sizes architectur
   require(given.dim() == 3, "the cotangents must be [rows, outputs, monomials]");
   const Index rows = given.size(0);
   const void* cotangents =
-      call.input("the cotangents", given, rows * program.result.count * program.result.size);
+      call.input("the cotangents", given, rows * program.result.columns * program.result.size);
   const Shape shape = derive(model.choices);
   const Tensor gradients = call.zeros({rows, weight_count(shape)});
   if (rows == 0) return gradients;

@@ -9,102 +9,103 @@ namespace {
 
 class ProgramWriter {
  public:
-  ProgramWriter(const Shape& shape, int form_block, int form_bias_block) {
+  explicit ProgramWriter(const Shape& shape) {
     program_.inputs = shape.inputs;
     program_.degree = shape.degree;
     program_.lower_monomials = monomial_count(shape.inputs, shape.degree - 1);
-    program_.form_block = form_block;
-    program_.form_bias_block = form_bias_block;
-    program_.forms = rows(static_cast<int>(shape.block_size[form_block] / shape.inputs), 1);
   }
 
-  // Polynomials of this degree, all zero.
-  Rows rows(int count, int degree) {
-    const Rows made{static_cast<int>(std::min(size_, kMaxExpansion)), count,
-                    monomial_count(program_.inputs, degree)};
-    size_ += Index{count} * made.size;
-    return made;
+  // These come before any instruction, and those of x first.
+  Polynomials functions(int count, int arguments, int columns, int block, int bias_block,
+                        int function_stride, int column_stride) {
+    const Polynomials held = allocate(count, 1 + arguments, columns);
+    program_.functions[program_.function_sets++] = {held, block, bias_block, function_stride,
+                                                    column_stride};
+    program_.functions_size = used();
+    return held;
   }
 
-  Rows constants(int count, int block) { return mix({0, 0, 1}, count, kNoBlock, 0, block, 0); }
-
-  Rows mix(const Rows& in, int count, int block, int offset, int bias_block, int bias_offset) {
-    const Rows out = rows(count, degree_of(in));
-    append({Instruction::kMix, in, out, block, offset, bias_block, bias_offset, 0, 0, 0, 0});
-    return out;
+  Polynomials multiply(const Polynomials& in, const Polynomials& by, const Polynomials& plus = {}) {
+    int size = 1;
+    for (int degree = 1; size <= in.size; ++degree) size = monomial_count(program_.inputs, degree);
+    return append(
+        {Instruction::kMultiply, in, by, plus, allocate(in.count / by.count, size, in.columns)});
   }
 
-  Rows multiply(const Rows& in, int first_form, int terms, int groups, int group_stride) {
-    const Rows out = rows(in.count / terms, degree_of(in) + 1);
-    append({Instruction::kMultiply, in, out, 0, 0, 0, 0, first_form, terms, out.count / groups,
-            group_stride});
-    return out;
+  Polynomials mix(const Polynomials& in, const Polynomials& by) {
+    return append({Instruction::kMix, in, by, {}, allocate(1, in.size, by.columns)});
   }
 
-  Rows add(const Rows& out, const Rows& in) {
-    append({Instruction::kAdd, in, out, 0, 0, 0, 0, 0, 0, 0, 0});
-    return out;
-  }
-
-  Rows add_forms(const Rows& out, int first_form) {
-    append({Instruction::kForms, {}, out, 0, 0, 0, 0, first_form, 0, 0, 0});
-    return out;
-  }
-
-  std::optional<Program> finish(const Rows& result) {
-    if (size_ + Index{program_.inputs} * program_.lower_monomials > kMaxExpansion)
-      return std::nullopt;
+  std::optional<Program> finish(const Polynomials& result) {
+    if (size_ + program_.raised_size() > kMaxExpansion) return std::nullopt;
     program_.result = result;
-    program_.workspace_size = static_cast<int>(size_);
+    program_.workspace_size = used();
     return program_;
   }
 
  private:
-  void append(const Instruction& instruction) {
-    program_.instructions[program_.length++] = instruction;
+  // Past the limit the offsets mean nothing, and `finish` gives no program.
+  int used() const { return static_cast<int>(std::min(size_, kMaxExpansion)); }
+
+  Polynomials allocate(int count, int size, int columns) {
+    const Polynomials made{used(), count, size, columns};
+    size_ += Index{count} * size * made.width();
+    return made;
   }
 
-  int degree_of(const Rows& in) const {
-    int degree = 0;
-    while (monomial_count(program_.inputs, degree) < in.size) ++degree;
-    return degree;
+  Polynomials append(const Instruction& instruction) {
+    return (program_.instructions[program_.length++] = instruction).out;
   }
 
   Program program_{};
   Index size_ = 0;
 };
 
+Polynomials slice(const Polynomials& all, int first, int count = 1) {
+  const Index offset = all.offset + Index{first} * all.size * all.width();
+  return {static_cast<int>(std::min(offset, kMaxExpansion)), count, all.size, all.columns};
+}
+
 std::optional<Program> tucker_program(const Shape& shape) {
-  ProgramWriter writer(shape, kFactors, shape.bias ? kFactorBias : kNoBlock);
-  Rows rows = writer.constants(static_cast<int>(shape.block_size[kCore]), kCore);
-  for (int mode = shape.degree - 1, form = shape.total_rank; mode >= 0; --mode) {
-    form -= shape.rank[mode];
-    rows = writer.multiply(rows, form, shape.rank[mode], shape.groups, shape.total_rank);
+  ProgramWriter writer(shape);
+  const int cores = shape.groups * shape.group_outputs;
+  const int core_size = rank_product(shape, 0, shape.degree);
+  const Polynomials modes = writer.functions(shape.total_rank, shape.inputs, cores, kFactors,
+                                             shape.bias ? kFactorBias : kNoBlock, 1,
+                                             shape.shared_factors ? 0 : shape.total_rank);
+  Polynomials left = writer.functions(core_size, 0, cores, kNoBlock, kCore, 1, core_size);
+  const Polynomials output =
+      shape.output_rank ? writer.functions(1, cores, shape.outputs, kOutput, kNoBlock, 0, 1)
+                        : Polynomials{};
+  for (int mode = shape.degree - 1, first = shape.total_rank; mode >= 0; --mode) {
+    first -= shape.rank[mode];
+    left = writer.multiply(left, slice(modes, first, shape.rank[mode]));
   }
-  if (shape.output_rank) rows = writer.mix(rows, shape.outputs, kOutput, 0, kNoBlock, 0);
-  return writer.finish(rows);
+  return writer.finish(shape.output_rank ? writer.mix(left, output) : left);
 }
 
 std::optional<Program> pinet_program(const Shape& shape) {
-  ProgramWriter writer(shape, kInputWeight, kInputBias);
+  ProgramWriter writer(shape);
   const int width = shape.rank[0];
-  const auto mix = [&](const Rows& in, int index) {
-    return writer.mix(in, width, kMixWeight, index * width * width, kMixBias, index * width);
-  };
-  const auto times_u = [&](const Rows& in, int layer) {
-    return writer.multiply(in, layer * width, 1, width, 1);
-  };
-  Rows state = writer.add_forms(writer.rows(width, 1), 0);
-  if (shape.variant == kV1) state = mix(state, 0);
+  const Polynomials us =
+      writer.functions(shape.degree, shape.inputs, width, kInputWeight, kInputBias, width, 1);
+  const Polynomials mixes = writer.functions(static_cast<int>(shape.block_size[kMixBias] / width),
+                                             width, width, kMixWeight, kMixBias, width, 1);
+  const Polynomials output =
+      writer.functions(1, width, shape.outputs, kOutputWeight, kOutputBias, 0, 1);
+  Polynomials state = slice(us, 0);
+  if (shape.variant == kV1) state = writer.mix(state, slice(mixes, 0));
   for (int layer = 1; layer < shape.degree; ++layer) {
+    const Polynomials u = slice(us, layer);
     if (shape.variant == kV1) {
-      state = mix(writer.add_forms(times_u(state, layer), layer * width), layer);
+      state = writer.mix(writer.multiply(state, u, u), slice(mixes, layer));
     } else {
-      const Rows product = times_u(shape.variant == kCcp ? state : mix(state, layer - 1), layer);
-      state = shape.variant == kNcp ? product : writer.add(product, state);
+      const Polynomials gate =
+          shape.variant == kCcp ? state : writer.mix(state, slice(mixes, layer - 1));
+      state = writer.multiply(gate, u, shape.variant == kNcp ? Polynomials{} : state);
     }
   }
-  return writer.finish(writer.mix(state, shape.outputs, kOutputWeight, 0, kOutputBias, 0));
+  return writer.finish(writer.mix(state, output));
 }
 
 }  // namespace
@@ -115,16 +116,15 @@ std::optional<Program> expansion_program(const Shape& shape) {
 }
 
 double expansion_cost(const Program& program) {
-  double cost = program.workspace_size;
+  double cost = program.workspace_size + 2.0 * program.functions_size;
   for (int pc = 0; pc < program.length; ++pc) {
     const Instruction& step = program.instructions[pc];
-    const double entries = static_cast<double>(step.in.count) * step.in.size;
-    // A matrix product runs in SIMD, and a multiplication does not.
-    if (step.operation == Instruction::kMix) cost += entries * step.out.count / 4;
-    if (step.operation == Instruction::kMultiply)
-      cost += (entries + 4.0 * step.in.count) * (program.inputs + 1);
+    const double sums = static_cast<double>(step.out.count) * step.in.size * step.out.width();
+    // Starting and storing a sum costs about as much as three of its terms.
+    cost += step.operation == Instruction::kMix ? sums * (3 + step.in.columns)
+                                                : sums * (3 + step.by.count) * step.by.size;
   }
-  return cost + 8.0 * (program.result.count + 1) * program.result.size;
+  return cost + 16.0 * (program.result.columns + 1) * program.result.size;
 }
 
 Expander::Expander(const Context& context, const Program& program, const void* const* weights)
@@ -134,8 +134,7 @@ Expander::Expander(const Context& context, const Program& program, const void* c
 
 void Expander::allocate(Index teams) {
   const Program& program = args_.program;
-  raised_ =
-      context_.host.allocate(teams * program.inputs * program.lower_monomials * Index{sizeof(int)});
+  raised_ = context_.host.allocate(teams * program.raised_size() * Index{sizeof(int)});
   values_ = context_.doubles(teams * program.workspace_size);
   args_.raised = static_cast<int*>(raised_.get());
   args_.values = static_cast<double*>(values_.get());
@@ -146,10 +145,10 @@ void Expander::expand(void* coefficients) { expand(coefficients, nullptr, {}, 0)
 void Expander::expand(void* coefficients, void* frame, const View& x, Index samples) {
   allocate(1);
   args_.frame = frame;
-  const Rows& result = args_.program.result;
+  const Polynomials& result = args_.program.result;
   const Buffer probes =
-      frame ? context_.doubles(Index{Expand::kProbes} * (result.size + 2 * result.count)) : nullptr;
-  context_.run_teams<Expand>({args_, coefficients, x, samples, static_cast<double*>(probes.get())});
+      frame ? context_.reals(Index{kProbes} * (result.size + 2 * result.columns)) : nullptr;
+  context_.run_teams<Expand>({args_, coefficients, x, samples, probes.get()});
 }
 
 void Expander::pull_back(const void* given, void* const* gradients) {

@@ -53,7 +53,7 @@ std::optional<Program> choose_expansion(const Context& context, Plan plan,
       (launch.model_cost - discount * polynomial_cost(shape, monomials_of(shape))) *
       launch.evaluations * static_cast<double>(launch.samples);
   // A solve's frame comes from its starts, and too few of them say nothing of where it will go.
-  const bool probed = launch.samples >= Expand::kProbes;
+  const bool probed = launch.samples >= kProbes;
   if (plan == Plan::kAuto && (saving < costs.expansion_overhead || !probed)) return std::nullopt;
 
   const std::optional<Program> program = expansion_program(shape);

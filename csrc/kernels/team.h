@@ -28,4 +28,15 @@ TK_LANE_FN void share(Team& team, int rows, int columns, Body body) {
   }
 }
 
+template <class Team, class Body>
+TK_LANE_FN void share(Team& team, int planes, int rows, int columns, Body body) {
+  if (team.size() == 1) {
+    for (int plane = 0; plane < planes; ++plane)
+      share(team, rows, columns, [&](int row, int column) TK_LAMBDA { body(plane, row, column); });
+  } else {
+    share(team, planes * rows, columns,
+          [&](int line, int column) TK_LAMBDA { body(line / rows, line % rows, column); });
+  }
+}
+
 }  // namespace tk

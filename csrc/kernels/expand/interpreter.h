@@ -1,0 +1,248 @@
+// Runs a program forwards and in reverse, all in double.
+#pragma once
+
+#include "../pack.h"
+#include "../team.h"
+#include "program.h"
+
+namespace tk {
+
+template <class Real, class Team>
+struct Interpreter {
+  Team& team;
+  const Program& program;
+  const void* const* weights;
+  const Real* frame;  // null to expand in x itself
+  int* raised;        // [1 + inputs, lower_monomials]: the index of 1 or x_i times monomial m
+  double* values;
+
+  // x_a times a run of parents is a run of monomials, as in models/polynomial.h. For a later
+  // variable, x_i (x_a p) = x_a (x_i p), and x_i p is known from the degree below.
+  TK_LANE_FN void fill_raised() const {
+    const int variables = program.inputs, lower = program.lower_monomials;
+    share(team, lower, [&](Index m) { raised[m] = static_cast<int>(m); });
+    share(team, variables, [&](Index variable) {
+      const int i = static_cast<int>(variable);
+      int* row = raised + (1 + i) * lower;
+      row[0] = 1 + i;
+      int monomial = 1;
+      for (int degree = 1; degree < program.degree; ++degree) {
+        const int parents_end = monomial, end = monomial_count(variables, degree);
+        int shift = end - parents_end;
+        int run = end - parents_end, parents = homogeneous_count(variables, degree - 1);
+        for (int a = 0; a < i; ++a) {
+          for (int p = parents_end - parents; p < parents_end; ++p)
+            row[monomial++] = row[p] + shift;
+          // Runs without x_a are shorter, by the monomials that hold it.
+          run -= parents;
+          shift += run;
+          parents = parents * (variables - a - 1) / (variables - a + degree - 2);
+        }
+        for (; monomial < end; ++monomial) row[monomial] = monomial + shift;
+      }
+    });
+  }
+
+  TK_LANE_FN void forward() const {
+    share(team, program.functions_size, [&](Index i) { values[i] = 0; });
+    team.sync();
+    for (int set = 0; set < program.function_sets; ++set) read_weights(program.functions[set]);
+    team.sync();
+    if (frame) enter_frame();
+    for (int pc = 0; pc < program.length; ++pc) {
+      const Instruction step = program.instructions[pc];
+      step.operation == Instruction::kMix ? mix(step) : multiply(step);
+    }
+  }
+
+  // After `forward`: adds the weights' gradients, where not null, for the cotangent [outputs, M].
+  TK_LANE_FN void backward(const Real* given, double* cotangents, void* const* gradients) const {
+    const Polynomials result = program.result;
+    share(team, program.workspace_size, [&](Index i) { cotangents[i] = 0; });
+    team.sync();
+    share(team, result.columns, result.size,
+          [&](int q, int m) { cotangents[result.at(0, m, q)] = given[q * result.size + m]; });
+    team.sync();
+    for (int pc = program.length - 1; pc >= 0; --pc) {
+      const Instruction step = program.instructions[pc];
+      step.operation == Instruction::kMix ? reverse_mix(step, cotangents)
+                                          : reverse_multiply(step, cotangents);
+    }
+    if (frame) reverse_frame(cotangents);
+    for (int set = 0; set < program.function_sets; ++set)
+      add_gradients(program.functions[set], cotangents, gradients);
+    team.sync();
+  }
+
+ private:
+  using Columns = Pack<double, kColumnStep>;
+  static constexpr int kColumns = kWidth<double, kColumnStep>;
+
+  static TK_FN Columns get(const double* from) { return load<kColumnStep>(from); }
+  static TK_FN void add(double* to, Columns value) { store<kColumnStep>(to, get(to) + value); }
+
+  // Two sums, so that a long one does not wait on the latency of each addition.
+  template <class Term>
+  static TK_LANE_FN Columns sum_over(int count, Term term) {
+    Columns even{}, odd{};
+    int i = 0;
+    for (; i + 1 < count; i += 2) {
+      even += term(i);
+      odd += term(i + 1);
+    }
+    if (i < count) even += term(i);
+    return even + odd;
+  }
+
+  // body(a, b, column), for the first column of each pack.
+  template <class Body>
+  TK_LANE_FN void share_packs(int first, int second, const Polynomials& like, Body body) const {
+    share(team, first, second, like.width() / kColumns,
+          [&](int a, int b, int pack) TK_LAMBDA { body(a, b, pack * kColumns); });
+  }
+
+  // body(block, its index there, its index in the workspace) for the first `columns` of a set.
+  template <class Body>
+  TK_LANE_FN void share_weights(const Functions& set, int columns, Body body) const {
+    const Polynomials held = set.held;
+    const auto row = [&](int f, int c) { return f * set.function_stride + c * set.column_stride; };
+    if (set.bias_block != kNoBlock)
+      share(team, columns, held.count,
+            [&](int c, int f) TK_LAMBDA { body(set.bias_block, row(f, c), held.at(f, 0, c)); });
+    const int slopes = held.size - 1;
+    if (slopes > 0)
+      share(team, columns, held.count, slopes, [&](int c, int f, int i) TK_LAMBDA {
+        body(set.block, row(f, c) * slopes + i, held.at(f, 1 + i, c));
+      });
+  }
+
+  TK_LANE_FN void read_weights(const Functions set) const {
+    share_weights(set, set.held.columns, [&](int block, int index, int at) TK_LAMBDA {
+      values[at] = static_cast<const Real*>(weights[block])[index];
+    });
+  }
+
+  TK_LANE_FN void add_gradients(const Functions set, const double* cotangents,
+                                void* const* gradients) const {
+    const int sharing = set.column_stride == 0 ? set.held.columns : 1;
+    share_weights(set, set.held.columns / sharing, [&](int block, int index, int at) TK_LAMBDA {
+      double sum = cotangents[at];
+      for (int c = 1; c < sharing; ++c) sum += cotangents[at + c];
+      if (gradients[block]) static_cast<Real*>(gradients[block])[index] += static_cast<Real>(sum);
+    });
+  }
+
+  TK_FN double centre(int i) const { return frame[kCentre * program.inputs + i]; }
+  TK_FN double scale(int i) const { return 1.0 / frame[kInverseScale * program.inputs + i]; }
+
+  TK_LANE_FN void enter_frame() const {
+    const Polynomials forms = program.functions[0].held;
+    share_packs(1, forms.count, forms, [&](int, int f, int c) TK_LAMBDA {
+      for (int i = 0; i < program.inputs; ++i) {
+        double* slope = values + forms.at(f, 1 + i, c);
+        add(values + forms.at(f, 0, c), get(slope) * centre(i));
+        store<kColumnStep>(slope, get(slope) * scale(i));
+      }
+    });
+    team.sync();
+  }
+
+  TK_LANE_FN void reverse_frame(double* cotangents) const {
+    const Polynomials forms = program.functions[0].held;
+    share_packs(program.inputs, forms.count, forms, [&](int i, int f, int c) TK_LAMBDA {
+      double* slope = cotangents + forms.at(f, 1 + i, c);
+      store<kColumnStep>(slope,
+                         get(slope) * scale(i) + get(cotangents + forms.at(f, 0, c)) * centre(i));
+    });
+    team.sync();
+  }
+
+  // Multiplying by one variable sends no two monomials to the same place, so only the variables
+  // take turns.
+  TK_LANE_FN void multiply(const Instruction& step) const {
+    const Polynomials &in = step.in, &by = step.by, &out = step.out;
+    double* const base = values;
+    const int width = out.width(), added = step.plus.size * width;
+    share(team, out.count * out.size * width, [&](Index i) { base[out.offset + i] = 0; });
+    team.sync();
+    share(team, added, [&](Index i) { base[out.offset + i] = base[step.plus.offset + i]; });
+    for (int i = 0; i < by.size; ++i) {
+      team.sync();
+      const int* to = raised + i * program.lower_monomials;
+      const Index slope_stride = by.size * width, term_stride = in.size * width;
+      share_packs(out.count, in.size, out, [&](int p, int m, int c) TK_LAMBDA {
+        const double *slope = base + by.at(0, i, c), *term = base + in.at(p * by.count, m, c);
+        Columns sum = get(slope) * get(term);
+        for (int j = 1; j < by.count; ++j)
+          sum += get(slope + j * slope_stride) * get(term + j * term_stride);
+        add(base + out.at(p, to[m], c), sum);
+      });
+    }
+    team.sync();
+  }
+
+  TK_LANE_FN void reverse_multiply(const Instruction& step, double* cotangents) const {
+    const Polynomials &in = step.in, &by = step.by, &out = step.out;
+    const double* const base = values;
+    const int* const table = raised;
+    const Index width = out.width(), lower = program.lower_monomials;
+    share(team, step.plus.size * width,
+          [&](Index i) { cotangents[step.plus.offset + i] += cotangents[out.offset + i]; });
+    team.sync();
+    for (int j = 0; j < by.count; ++j)
+      share_packs(out.count, in.size, out, [&](int p, int m, int c) TK_LAMBDA {
+        const double *slope = base + by.at(j, 0, c), *given = cotangents + out.at(p, 0, c);
+        add(cotangents + in.at(p * by.count + j, m, c), sum_over(by.size, [&](int i) TK_LAMBDA {
+              return get(slope + i * width) * get(given + table[i * lower + m] * width);
+            }));
+      });
+    share_packs(by.count, by.size, out, [&](int j, int i, int c) TK_LAMBDA {
+      const int* to = table + i * lower;
+      Columns sum{};
+      for (int p = 0; p < out.count; ++p) {
+        const double* term = base + in.at(p * by.count + j, 0, c);
+        const double* given = cotangents + out.at(p, 0, c);
+        sum += sum_over(in.size, [&](int m) TK_LAMBDA {
+          return get(term + m * width) * get(given + to[m] * width);
+        });
+      }
+      add(cotangents + by.at(j, i, c), sum);
+    });
+    team.sync();
+  }
+
+  TK_LANE_FN void mix(const Instruction& step) const {
+    const Polynomials &in = step.in, &by = step.by, &out = step.out;
+    double* const base = values;
+    const Index width = out.width();
+    share_packs(1, out.size, out, [&](int, int m, int r) TK_LAMBDA {
+      const double *bias = base + by.at(0, 0, r), *term = base + in.at(0, m, 0);
+      const Columns sum = sum_over(
+          in.columns, [&](int c) TK_LAMBDA { return get(bias + (1 + c) * width) * term[c]; });
+      store<kColumnStep>(base + out.at(0, m, r), m == 0 ? sum + get(bias) : sum);
+    });
+    team.sync();
+  }
+
+  TK_LANE_FN void reverse_mix(const Instruction& step, double* cotangents) const {
+    const Polynomials &in = step.in, &by = step.by, &out = step.out;
+    const double* const base = values;
+    const Index width = out.width(), in_width = in.width();
+    share(team, width, [&](Index r) { cotangents[by.offset + r] += cotangents[out.offset + r]; });
+    share_packs(1, in.columns, out, [&](int, int c, int r) TK_LAMBDA {
+      const double *term = base + in.at(0, 0, c), *given = cotangents + out.at(0, 0, r);
+      add(cotangents + by.at(0, 1 + c, r), sum_over(in.size, [&](int m) TK_LAMBDA {
+            return get(given + m * width) * term[m * in_width];
+          }));
+    });
+    share(team, in.size, in.columns, [&](int m, int c) TK_LAMBDA {
+      const double *slope = base + by.at(0, 1 + c, 0), *given = cotangents + out.at(0, m, 0);
+      Columns sum{};
+      for (int r = 0; r < width; r += kColumns) sum += get(slope + r) * get(given + r);
+      cotangents[in.at(0, m, c)] += total<double, kColumnStep>(sum);
+    });
+    team.sync();
+  }
+};
+
+}  // namespace tk
