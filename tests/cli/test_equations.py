@@ -128,7 +128,7 @@ def test_names_stay_text(cli):
         ("--ignore x,y", "no column of measurements"),
         ("--equation z'=a*x", "--equation must read"),
         ("--start 1", "--start takes 2"),
-        ("--rows 0:2", "few"),
+        ("--rows 0:2", "at least 4"),
         ("--out spiral.csv", "would overwrite an input"),
         ("--out other.csv", "not a table"),
     ],

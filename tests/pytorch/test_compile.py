@@ -60,7 +60,7 @@ def test_an_adaptive_solve_under_compiled_transforms():
     mapped = torch.compile(torch.vmap(module), backend="aot_eager", fullgraph=True)
     assert_close(mapped(x), module(x))
     slope = torch.func.grad(lambda x: module(x).square().sum())
-    assert_close(torch.compile(slope, backend="eager")(x), slope(x))
+    assert_close(torch.compile(slope, backend="aot_eager")(x), slope(x))
 
 
 def test_compiled_code_raises_for_the_derivatives_that_it_lacks():

@@ -72,8 +72,12 @@ def test_vmap_over_an_ensemble(module, x):
         return func.functional_call(module, weights, x)
 
     weights = {name: torch.stack([w, 0.5 * w]) for name, w in module.named_parameters()}
-    members = [run({name: w[index] for name, w in weights.items()}) for index in range(2)]
-    assert_close(func.vmap(run)(weights), torch.stack(members), **CLOSE)
+    members = torch.stack([run({name: w[i] for name, w in weights.items()}) for i in range(2)])
+    expected = torch.autograd.grad(members.sin().sum(), list(weights.values()))
+    y = func.vmap(run)(weights)
+    assert_close(y, members, **CLOSE)
+    assert_close(torch.autograd.grad(y.sin().sum(), list(weights.values())), expected, **CLOSE)
+    assert_close(list(func.grad(energy(func.vmap(run)))(weights).values()), expected, **CLOSE)
 
 
 def test_jacobians(module, x):

@@ -76,8 +76,10 @@ def odeint(
         return y if y0.ndim == 2 else y.view(y.shape[0], *y0.shape)
     if not status:
         y, *status = fixed_step_status(y, problem[1])
-    y = y.view(y.shape[0], *y0.shape)
-    code, reached = [each.view(y0.shape[:-1]) for each in status]
+    code, reached = status
+    if y0.ndim != 2:
+        y = y.view(y.shape[0], *y0.shape)
+        code, reached = code.view(y0.shape[:-1]), reached.view(y0.shape[:-1])
     return (y, SolveStatus(code, reached)) if return_status else check_solved(y, code, reached)
 
 

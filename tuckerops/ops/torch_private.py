@@ -1,5 +1,8 @@
 """Every private name of torch that the autograd wiring needs. Tests cover each one."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
@@ -20,6 +23,19 @@ def mapping() -> bool:
         torch._C._are_functorch_transforms_active()
         and retrieve_current_functorch_interpreter().key() == _functorch.TransformType.Vmap
     )
+
+
+def remapped(
+    function: Callable[[list[Tensor]], Any], tensors: Sequence[Tensor], axes: Sequence[int | None]
+) -> Any:
+    """Inside a vmap rule, hands the tensors back to that vmap. A new one cannot be nested there."""
+    level = retrieve_current_functorch_interpreter().level()
+    mapped = [
+        tensor if axis is None else _functorch._add_batch_dim(tensor, axis, level)
+        for tensor, axis in zip(tensors, axes, strict=True)
+    ]
+    with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.FuncTorchBatched, False):
+        return function(mapped)
 
 
 def is_batched(gradient: Tensor) -> bool:

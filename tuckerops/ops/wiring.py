@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tuckerops.ops.torch_private import below_autograd, is_batched, mapping, transformed
+from tuckerops.ops.torch_private import below_autograd, is_batched, mapping, remapped, transformed
 
 _LIBRARY = torch.library.Library("tuckerops", "IMPL")
 
@@ -63,8 +63,8 @@ class FusedOp:
         folded = self.fold and self.fold(self, info.batch_size, axes, tensors, *options)
         if folded:
             return folded
-        results = torch.vmap(lambda each: self.reference(each, *options), (axes,))(list(tensors))
-        return results, (0,) * len(results) if isinstance(results, tuple) else 0
+        results = remapped(lambda each: self.reference(each, *options), tensors, axes)
+        return results, (None,) * len(results) if isinstance(results, tuple) else None
 
     def _differentiate(self, tensors: Tensors, *options: Any) -> Any:
         if transformed():
