@@ -2,7 +2,9 @@
 
 import numpy as np
 import sympy
+import torch
 from scipy.integrate import solve_ivp
+from scipy.optimize import least_squares
 
 import tuckerops as tk
 
@@ -34,7 +36,27 @@ def solved(system, start, t, *drives):
     return solve_ivp(field, (t[0], t[-1]), start, "DOP853", t, rtol=1e-12, atol=1e-12).y.T
 
 
+def true_coefficients(system, variables, degree):
+    symbols = sympy.symbols(f"x:{variables}")
+    return tk.Polynomial.from_sympy(system(*symbols), symbols).dense(degree)
+
+
 def coefficient_error(model, system):
-    symbols = sympy.symbols(f"x:{model.in_features}")
-    truth = tk.Polynomial.from_sympy(system(*symbols), symbols).dense(model.degree)
+    truth = true_coefficients(system, model.in_features, model.degree)
     return np.abs(model.polynomial().coefficients - truth).max()
+
+
+def most_likely(system, degree, t, y, noise, start):
+    """The dense coefficients and their standard errors, by SciPy's least squares from the truth."""
+    truth = true_coefficients(system, len(start), degree)
+    model = tk.PolyNet(len(start), len(start), degree, dtype=torch.float64).requires_grad_(False)
+
+    def residuals(point):
+        coefficients, y0 = torch.tensor(point).split([truth.size, len(start)])
+        model.coefficients.copy_(coefficients.view(truth.shape))
+        path = tk.odeint(model, y0, t, method="rk4", options={"substeps": 4})
+        return ((path.numpy() - y) / noise).ravel()
+
+    found = least_squares(residuals, np.r_[truth.ravel(), start], x_scale="jac")
+    errors = np.sqrt(np.linalg.inv(found.jac.T @ found.jac).diagonal())
+    return (each[: truth.size].reshape(truth.shape) for each in (found.x, errors))

@@ -9,6 +9,7 @@ from tests.training.systems import (
     coefficient_error,
     duffing,
     lorenz,
+    most_likely,
     predator_prey,
     rabinovich_fabrikant,
     solved,
@@ -104,14 +105,17 @@ def test_coarse_samples_are_fitted_exactly():
 
 
 @pytest.mark.parametrize("build", [lambda: tk.TuckerNet(2, 2, 2, 2), lambda: tk.PolyNet(2, 2, 2)])
-def test_noise_lengthens_the_horizon_and_that_removes_its_bias(cycles, build):
+def test_noisy_data_give_the_most_likely_equations(cycles, build):
     t, y = cycles
-    noisy = y + 0.05 * y.std(axis=0) * np.random.default_rng(0).normal(size=y.shape)
-    model, one_step = build(), build()
-    assert tk.fit_ode(model, t, noisy).horizon > 10
-    tk.fit_ode(one_step, t, noisy, horizon=1)
-    assert coefficient_error(model, predator_prey) < 0.05
-    assert coefficient_error(model, predator_prey) < coefficient_error(one_step, predator_prey) / 3
+    noise = 0.05 * y.std(axis=0)
+    noisy = y + noise * np.random.default_rng(0).normal(size=y.shape)
+    likeliest, errors = most_likely(predator_prey, 2, t, noisy, noise, y[0])
+    distances = []
+    for horizon in ("auto", 1):
+        tk.fit_ode(model := build(), t, noisy, horizon=horizon)
+        distances.append(np.abs((model.polynomial().coefficients - likeliest) / errors).max())
+    assert distances[0] < 1
+    assert distances[1] > 3
 
 
 def test_a_model_of_too_low_a_rank_beats_adam(paper_data):
