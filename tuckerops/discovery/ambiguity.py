@@ -85,7 +85,7 @@ def conservation_notes(
 def _monomials(
     exponents: np.ndarray, points: np.ndarray, errors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The values [n, M] at n points, and the changes [d * n, M] that each variable's error makes."""
+    """The values [n, M] at n points, and the changes [d * n, M] from each variable's error."""
 
     def at(x: np.ndarray) -> np.ndarray:
         return np.vstack(list(monomial_blocks(exponents, x)))
@@ -105,7 +105,7 @@ def _distance(
 def _constant_polynomial(
     exponents: np.ndarray, points: np.ndarray, errors: np.ndarray
 ) -> np.ndarray | None:
-    """Taubin's fit: the polynomial whose zero set is nearest the points, in units of their noise."""
+    """Taubin's fit: the polynomial whose zeros are nearest the points, in units of their noise."""
     values, slopes = _monomials(exponents[1:], points, errors)
     centred = values - values.mean(axis=0)
     floor = 1e-12 * np.eye(values.shape[1])

@@ -72,7 +72,7 @@ def discover(
     variables = _variables(data, order)
     given = parse_equations(equations, data.names, variables, _aliases(data, order))
     unknown = len(data.names) - len(given.trees)
-    readings = sum(np.count_nonzero(run.weights) for run in data.trajectories)
+    readings = sum(int((run.weights > 0).sum()) for run in data.trajectories)
     first, highest = _degrees(degree, unknown, len(variables), readings)
     report = progress or (lambda stage: None)
     search = Search(given, first, highest, max_terms, order, interpolation, t0, y0, report)

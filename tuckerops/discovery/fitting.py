@@ -1,6 +1,6 @@
 """Fits one model's unknowns and path to the data, by Gauss-Newton."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 

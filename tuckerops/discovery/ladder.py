@@ -36,7 +36,7 @@ def find_equations(selector: Selector, structure: Structure) -> Choice:
             return others[-1]
         stages += others
     if not stages:
-        raise ValueError("equations: their solutions overflow between one sample and the next")
+        raise ValueError("the equations' solutions overflow between one sample and the next")
     return _best_forecaster(selector, stages, _SLACK if len(structure.open_rows) else _GIVEN_SLACK)
 
 

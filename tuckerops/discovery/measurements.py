@@ -127,6 +127,7 @@ def _each(value: Any, count: int, argument: str) -> list[Any]:
 
 def _labels(table: Any) -> list[str] | None:
     """The names that a DataFrame or Series carries, unless they are just positions."""
+    labels: list[Any]
     labels = list(table.columns) if hasattr(table, "columns") else [getattr(table, "name", None)]
     return labels if all(isinstance(label, str) for label in labels) else None
 
@@ -217,8 +218,8 @@ def filled(times: np.ndarray, cells: np.ndarray) -> np.ndarray:
 
 def _check_coverage(trajectories: list[Trajectory], names: tuple[str, ...]) -> None:
     if min(len(each.times) for each in trajectories) < 2:
-        raise ValueError("t must hold at least 2 distinct times in every trajectory")
+        raise ValueError("every trajectory needs at least 2 distinct times")
     counts = sum((each.weights > 0).sum(axis=0) for each in trajectories)
     for name, count in zip(names, np.asarray(counts), strict=True):
         if count < 4:
-            raise ValueError(f"y must hold at least 4 values of every column; {name!r} has {count}")
+            raise ValueError(f"every column needs at least 4 values; {name!r} has {count}")

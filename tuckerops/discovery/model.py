@@ -24,12 +24,17 @@ class Structure:
         self.open_rows = np.array(
             [self.first_row + c for c in range(grid.columns) if c not in equations.trees], dtype=int
         )
-        generic = equations.expand(np.random.default_rng(0).uniform(1, 2, len(equations.parameters)))
+        generic = equations.expand(
+            np.random.default_rng(0).uniform(1, 2, len(equations.parameters))
+        )
         self._given = [(c, powers) for c in generic for powers, v in generic[c].items() if v.any()]
         if not all(np.isfinite(generic[c][powers]).all() for c, powers in self._given):
             raise ValueError("equations hold a division by zero or a number that is too large")
         # Equations that keep the columns' total constant, as reactions do, imply one unit for all.
-        totals = [sum(side[powers][0] for side in generic.values() if powers in side) for _, powers in self._given]
+        totals = [
+            sum(side[powers][0] for side in generic.values() if powers in side)
+            for _, powers in self._given
+        ]
         self.one_unit = len(self.open_rows) == 0 and len(totals) > 0 and np.allclose(totals, 0)
         top = max([degree, *(sum(powers) for _, powers in self._given)])
         self.exponents = monomial_exponents(self.variables, top)

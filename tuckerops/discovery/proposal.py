@@ -16,7 +16,7 @@ from tuckerops.discovery.survey import Survey, widened
 _MEMORY = 4.0
 # How much less than a reading the smooth estimate of a missing cell counts.
 _FILLED_SPREAD = 25.0
-_RESTARTS = 24
+_RESTARTS = 12
 
 
 def propose(
@@ -44,29 +44,43 @@ def _doubt(known: np.ndarray) -> np.ndarray:
 def _first_parameters(grid: Grid, structure: Structure) -> np.ndarray:
     """Zeros if the given equations are linear in their parameters, else the best of many starts."""
     count, skip = len(structure.equations.parameters), structure.first_row
-    starts = 10 ** np.random.default_rng(0).normal(0, 2, (_RESTARTS, count))
-    starts[0] = 1.0
-    if np.allclose(structure.given(starts[0])[1], structure.given(starts[1])[1], atol=0):
+    rng = np.random.default_rng(0)
+    first, second = rng.uniform(1, 2, (2, count))
+    if np.allclose(structure.given(first)[1], structure.given(second)[1], atol=0):
         return np.zeros(count)
 
-    # Regress on the terms as if their coefficients were free, then search within that small problem.
+    # Regress on the terms as if their coefficients were free, then search in that small problem.
     terms = structure.given_terms[skip:]
-    defects = weak_defects(grid, Model(structure, starts[0], terms, np.zeros(len(terms))))
+    defects = weak_defects(grid, Model(structure, first, terms, np.zeros(len(terms))))
     regression = Regression(grid, defects, grid.smooth, grid.noise, _MEMORY)
     triangle = Triangle(regression.design[count:], regression.residual)
     matrix = triangle.matrix * triangle.norms
+    sizes = _parameter_sizes(structure, np.abs(triangle.step()) + 1 / triangle.norms, first)
 
-    def residual(parameters: np.ndarray) -> np.ndarray:
-        return matrix @ structure.given(parameters)[0][skip:] + triangle.target
+    def residual(shares: np.ndarray) -> np.ndarray:
+        return matrix @ structure.given(shares * sizes)[0][skip:] + triangle.target
 
-    def jacobian(parameters: np.ndarray) -> np.ndarray:
-        return matrix @ structure.given(parameters)[1][skip:]
+    def jacobian(shares: np.ndarray) -> np.ndarray:
+        return matrix @ structure.given(shares * sizes)[1][skip:] * sizes
 
+    starts = 10 ** rng.normal(0, 1, (_RESTARTS, count))
+    starts[0] = 1.0
+    starts[_RESTARTS // 2 :] *= rng.choice([-1, 1], starts[_RESTARTS // 2 :].shape)
     best, lowest = starts[0], np.inf
     for start in starts:
         if np.isfinite(residual(start)).all():
-            found = least_squares(residual, start, jacobian, x_scale="jac", max_nfev=60)
-            # On a tie the earlier start wins, so that an unidentified parameter stays near 1.
+            found = least_squares(residual, start, jacobian, max_nfev=30)
+            # On a tie the earlier start wins, so that parameters are positive where they can be.
             if found.cost < 0.999 * lowest - 0.5:
                 best, lowest = found.x, found.cost
-    return best
+    return best * sizes
+
+
+def _parameter_sizes(structure: Structure, wanted: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Positive parameters that make coefficients of the wanted sizes, whatever the user's units."""
+
+    def misses(logs: np.ndarray) -> np.ndarray:
+        sizes = np.abs(structure.given(np.exp(logs))[0][structure.first_row :])
+        return np.nan_to_num(np.log(sizes / wanted), nan=1e3, posinf=1e3, neginf=-1e3)
+
+    return np.exp(least_squares(misses, np.log(start), max_nfev=50).x)

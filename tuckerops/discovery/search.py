@@ -57,9 +57,11 @@ class Search:
         if not data.weighted and structure.one_unit:
             grid = replace(grid, noise_guess=np.resize(1 / grid.scale[: grid.columns], grid.states))
         if grid.freedom <= len(self.equations.parameters):
-            raise ValueError("y has too few readings to fit the starts and the parameters")
+            raise ValueError("there are too few readings to fit the starts and the parameters")
         candidates = len(structure.candidates(self.highest_degree)) + len(structure.given_terms)
-        links = max(_SEARCH_VALUES // (grid.states * max(candidates, 1)), 8 * candidates // grid.states)
+        links = max(
+            _SEARCH_VALUES // (grid.states * max(candidates, 1)), 8 * candidates // grid.states
+        )
         sample = grid.sample(min(links, _SEARCH_LINKS))
         selector = Selector(sample, self.degree, self.max_terms, self.progress)
         choice = find_equations(selector, structure)
@@ -89,6 +91,6 @@ def _with_higher_degree(selector: Selector, choice: Choice, degree: int) -> tupl
 def _on_all_data(grid: Grid, fit: Fit) -> Fit:
     loose = refine(grid, Fit(fit.model, grid.smooth, fit.noise, min(fit.memory, SHORT_MEMORY)))
     if loose.squares == np.inf:
-        raise ValueError("y: the equations found on part of it overflow on the rest")
+        raise ValueError("the equations found on part of the data overflow on the rest")
     tight = refine(grid, replace(loose, memory=fit.memory))
     return tight if tight.level < 2 * fit.level else loose

@@ -10,7 +10,7 @@ _STAND_IN = 1e-5
 
 
 def differences(times: np.ndarray, piece: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Every run of `width` nodes in one piece, and its divided difference's weights, of length 1."""
+    """Every run of `width` nodes in one piece, and its divided difference as a unit vector."""
     first = np.flatnonzero(piece[: 1 - width] == piece[width - 1 :])
     nodes = first[:, None] + np.arange(width)
     window = times[nodes]
@@ -33,7 +33,7 @@ class Smoother:
 
     def __call__(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
         """The smooth values [N] and the noise at weight 1. Weight 0 marks a stand-in value."""
-        freedom = len(self._nodes) - np.count_nonzero(weights == 0)
+        freedom = len(self._nodes) - int((weights == 0).sum())
         if freedom < 2:
             return values, 0.1 * float(values.std())
         weights = np.where(weights > 0, weights, _STAND_IN * weights[weights > 0].min())

@@ -23,7 +23,7 @@ class Problem:
     def given(self, fixed: np.ndarray, free: np.ndarray) -> "Problem":
         """The problem in the columns `free`, when those in `fixed` are in every subset."""
         columns = np.column_stack([self.matrix[:, fixed], self.matrix[:, free], self.target])
-        reduced = np.linalg.qr(columns, mode="r")[len(fixed) :, len(fixed) :]
+        reduced = np.asarray(np.linalg.qr(columns, mode="r"))[len(fixed) :, len(fixed) :]
         return Problem(reduced[:, :-1], reduced[:, -1], self.penalty[free])
 
     def neighbours(self, subset: Subset) -> tuple[float, np.ndarray]:
@@ -55,7 +55,7 @@ class Problem:
         return float(cost), table
 
     def _moved(self, subset: Subset, move: int) -> Subset:
-        drop, add = divmod(int(move), len(self.penalty) + 1)
+        drop, add = divmod(move, len(self.penalty) + 1)
         kept = subset[:drop] + subset[drop + 1 :]
         return tuple(sorted((*kept, add))) if add < len(self.penalty) else kept
 
@@ -72,9 +72,9 @@ class Problem:
                 table[-1] = np.inf
             if not resize:
                 table[:, -1] = np.inf
-            move = table.argmin()
+            move = int(table.argmin())
             if not table.flat[move] < cost - 1e-6:
-                for move in np.argsort(table, axis=None)[:3]:
+                for move in np.argsort(table, axis=None)[:3].tolist():
                     if table.flat[move] < np.inf:
                         costs.setdefault(self._moved(subset, move), table.flat[move])
                 return best

@@ -133,7 +133,7 @@ def judge(grid: Grid, fit: Fit, trials: Trials) -> Judgement:
 def _unexplained_shares(
     grid: Grid, fit: Fit, errors: np.ndarray, constant: np.ndarray, white: bool
 ) -> np.ndarray:
-    """[columns]: the free runs' squared error over a constant forecast's, or NaN if nothing moves."""
+    """[columns]: the free runs' squared error over a constant forecast's; NaN if nothing moves."""
     columns, seen = slice(grid.columns), grid.observed[:, : grid.columns]
     noise = 0.0
     if white:

@@ -24,7 +24,7 @@ _KNEES = 10.0 ** np.arange(0, -7, -0.5)
 
 
 def reweighted_search(search: Search, data: Measurements) -> tuple[Outcome, list[str]]:
-    """Searches again wherever the residuals call for other weights. Returns notes on what changed."""
+    """Searches again if the residuals call for other weights, and notes what changed."""
     outcome, notes = search(data), list[str]()
     given = used = np.vstack([run.weights for run in data.trajectories])
     for _ in range(0 if data.weighted else _PASSES):
