@@ -75,10 +75,13 @@ def test_long_work_reports_to_a_log(capsys, monkeypatch):
 def test_info(cli):
     facts = cli.ok("info", "--json").json
     assert facts["instruction_set"] == tk._C.instruction_set()
-    command = [sys.executable, "-m", "tuckerops", "info"]
-    text = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    assert re.search(rf"instruction set +{facts['instruction_set']}", text)
-    assert "cuda" in text.lower()
+    command = [sys.executable, "-X", "importtime", "-m", "tuckerops", "info"]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert re.search(rf"instruction set +{facts['instruction_set']}", run.stdout)
+    assert "cuda" in run.stdout.lower()
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert "torch" in imported
+    assert not imported & {"torch._dynamo", "sympy", "scipy", "pandas", "sklearn", "matplotlib"}
 
 
 def test_demo(cli):

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 import tuckerops as tk
 from tests.pytorch.cases import CLOSE, OurOps, Solve, build, points, reference, value_and_gradients
+from tuckerops.ops.torch_private import constant_when_compiled
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 ONE_OF_EACH_OP = ["tucker", "driven", "dopri5"]
@@ -76,6 +77,15 @@ def test_compiled_code_follows_the_forced_plan():
     compiled, x = torch.compile(build("tucker"), backend=backend, fullgraph=True), points(4)
     assert_close(compiled(x), reference(compiled, x))
     assert ["tuckerops" in str(each.graph) for each in backend.graphs] == [True, False]
+
+
+def test_a_constant_is_worked_out_once_and_not_traced():
+    @constant_when_compiled
+    def untraceable():
+        return len(tk._C.instruction_set())
+
+    compiled = torch.compile(lambda x: x * untraceable(), backend="eager", fullgraph=True)
+    assert compiled(torch.ones(())) == untraceable()
 
 
 @pytest.mark.parametrize("method", ["dopri5", "rk4"])

@@ -10,6 +10,7 @@ from torch import Tensor
 from tuckerops import _C
 from tuckerops.ops import cuda
 from tuckerops.ops.architecture import Architecture
+from tuckerops.ops.torch_private import constant_when_compiled
 
 PLANS = ("auto", "contract", "expand", "reference")
 AUTO, CONTRACT, EXPAND, REFERENCE = range(len(PLANS))
@@ -76,12 +77,12 @@ def _fall_back(reason: str) -> bool:
     return False
 
 
-@torch.compiler.assume_constant_result
+@constant_when_compiled
 def _cuda_is_loaded() -> bool:
     return cuda.load()
 
 
-@torch.compiler.assume_constant_result
+@constant_when_compiled
 def _cuda_serves(
     device: int, float64: bool, code: tuple[int, ...], op: str, method: int, terms: int
 ) -> bool:

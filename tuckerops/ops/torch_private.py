@@ -1,7 +1,7 @@
 """Every private name of torch that the autograd wiring needs. Tests cover each one."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,6 +10,14 @@ from torch.autograd import forward_ad
 
 below_autograd = torch._C._AutoDispatchBelowAutograd
 _functorch = torch._C._functorch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def constant_when_compiled(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, without the second that importing Dynamo takes."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 def transformed() -> bool:
