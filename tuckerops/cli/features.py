@@ -7,22 +7,25 @@ import numpy as np
 import pandas as pd
 
 from tuckerops.cli.reader import Table
-from tuckerops.cli.reader.dates import SECONDS
 from tuckerops.cli.series import is_row_counter, is_time_name
 
 _ID_NAME = re.compile(
     r"(?i:(?:.*[\W_])?(?:id|index|idx|key|no|nr|row|uuid)\.?|.*#|column1|unnamed.*)|.*[a-z]I[Dd]"
 )
+_TRUTHS = {"true": 1.0, "false": 0.0, None: np.nan}
 
 
 def read_frame(table: Table, nominal: Mapping[str, bool], advice: str) -> pd.DataFrame:
-    """The named columns: labels where nominal, else numbers, with dates counted in days."""
+    """The named columns: labels where nominal, else dates or numbers."""
 
     def values(name: str) -> np.ndarray:
         if nominal[name]:
             return table.labels(name)
-        if table.kind(name) == "date":
-            return table.seconds(name) / SECONDS["day"]
+        kind = table.kind(name)
+        if kind == "date":
+            return (table.seconds(name) * 1e6).round().astype("datetime64[us]")
+        if kind == "label" and set(labels := table.labels(name)) <= _TRUTHS.keys():
+            return np.array([_TRUTHS[text] for text in labels])
         return table.numbers(name, advice)
 
     return pd.DataFrame({name: values(name) for name in nominal})

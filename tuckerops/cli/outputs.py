@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tuckerops.cli.reader.cells import is_number
+from tuckerops.cli.reader.cells import inert
 from tuckerops.polynomial.notation import printable
 from tuckerops.storage.atomic import write_atomically
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _OUTPUT_OPTIONS = ("out", "plot", "python", "latex")
 _PLOT_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".eps")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 
 
 def check_outputs(options: Namespace, inputs: Iterable[Path | None], table: bool = False) -> None:
@@ -75,7 +74,7 @@ def write_table(
     """CSV to a file, or to standard output. Text that a spreadsheet would run gets a leading '."""
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, lineterminator="\n")
-    writer.writerow(map(_inert, columns))
+    writer.writerow(map(inert, columns))
     writer.writerows(zip(*(_cells(column, decimal) for column in columns.values()), strict=True))
     if path is not None:
         write_text(path, text.getvalue())
@@ -88,10 +87,4 @@ def write_table(
 def _cells(column: np.ndarray, decimal: str) -> Sequence[str]:
     if column.dtype.kind == "f":
         return ["" if x != x else repr(x).replace(".", decimal) for x in column.tolist()]
-    return [_inert(str(value)) for value in column]
-
-
-def _inert(text: str) -> str:
-    return (
-        "'" + text if text.lstrip(" ").startswith(_FORMULA_STARTS) and not is_number(text) else text
-    )
+    return [inert(str(value)) for value in column]

@@ -10,7 +10,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import accuracy_score, root_mean_squared_error
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 
 def holdout_rows(y: pd.DataFrame, classify: bool, share: float, seed: int) -> np.ndarray:
@@ -27,11 +27,11 @@ def holdout_rows(y: pd.DataFrame, classify: bool, share: float, seed: int) -> np
 
 def baselines(x: pd.DataFrame, y: pd.DataFrame, classify: bool) -> dict[str, Any]:
     """A linear model and a constant, fitted."""
+    scaler = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
+    days = FunctionTransformer(lambda dates: (dates - pd.Timestamp(0)) / pd.Timedelta(days=1))
     encoder = make_column_transformer(
-        (
-            make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler()),
-            make_column_selector(dtype_include="number"),
-        ),
+        (scaler, make_column_selector(dtype_include="number")),
+        (make_pipeline(days, scaler), make_column_selector(dtype_include="datetime")),
         remainder=OneHotEncoder(handle_unknown="ignore"),
     )
     if classify:
@@ -42,6 +42,9 @@ def baselines(x: pd.DataFrame, y: pd.DataFrame, classify: bool) -> dict[str, Any
     return {label: model.fit(x, y.squeeze(axis="columns")) for label, model in models.items()}
 
 
+def metric_name(classify: bool) -> str:
+    return "Accuracy" if classify else "RMSE"
+
+
 def score(truth: np.ndarray, predicted: np.ndarray, classify: bool) -> float:
-    """Accuracy or RMSE."""
     return float((accuracy_score if classify else root_mean_squared_error)(truth, predicted))

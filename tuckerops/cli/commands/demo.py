@@ -12,7 +12,7 @@ import torchdiffeq
 import tuckerops as tk
 from tuckerops.cli.console import progress, show, show_json
 from tuckerops.cli.outputs import check_outputs, write_figure
-from tuckerops.cli.plots import run_figure
+from tuckerops.cli.plots import attractor_figure
 
 GAMMA, ALPHA = 0.87, 1.1
 START = (1.0, 0.0, 0.5)
@@ -56,10 +56,8 @@ def run(options: Namespace) -> None:
         report("plotting")
         with torch.no_grad():
             free_run = tk.odeint(model, y[0], t, **TOLERANCES)
-        title = "Rabinovich–Fabrikant: the true system and the learned TuckerNet"
-        figure = run_figure(
-            t.numpy(), free_run.numpy(), NAMES, y.numpy(), title=title, trained_until=TRAINING_END
-        )
+        figure = attractor_figure(t.numpy(), free_run.numpy(), NAMES, y.numpy(), TRAINING_END)
+        figure.suptitle("Rabinovich–Fabrikant: the true system and the learned TuckerNet")
         write_figure(options.plot, figure)
 
     learned = model.polynomial().renamed(NAMES, RATES)

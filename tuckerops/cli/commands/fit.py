@@ -11,7 +11,7 @@ from tuckerops.cli.console import listing, note, progress, show, show_json
 from tuckerops.cli.features import read_frame, why_not_an_input
 from tuckerops.cli.outputs import check_outputs, write_figure
 from tuckerops.cli.reader import Table, read_table
-from tuckerops.cli.scores import baselines, holdout_rows, score
+from tuckerops.cli.scores import baselines, holdout_rows, metric_name, score
 
 MIN_ROWS = 10
 
@@ -42,7 +42,7 @@ def run(options: Namespace) -> None:
 
 
 def _is_labels(column: pd.Series) -> bool:
-    return not pd.api.types.is_float_dtype(column)
+    return column.dtype.kind == "O"
 
 
 def read_examples(options: Namespace) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -89,6 +89,8 @@ def _check_targets(table: Table, y: pd.DataFrame) -> None:
         distinct = column.nunique()
         if distinct == 1:
             raise table.error(f"the target {name!r} is constant, so there is nothing to learn")
+        if column.dtype.kind == "M":
+            raise table.error(f"the target {name!r} holds dates: give it as numbers, such as days")
         if _is_labels(column) and len(y.columns) > 1:
             raise table.error(f"the target {name!r} holds classes, so it must be fitted alone")
         if _is_labels(column) and distinct > len(y) / 2:
@@ -119,14 +121,14 @@ def _holdout(
         predicted = np.reshape(model.predict(x[test]), (test.sum(), -1))
         pairs = zip(y, predicted.T, strict=True)
         scores[label] = {n: score(y[n][test].to_numpy(), p, classify) for n, p in pairs}
-    return {"rows": test.sum(), "metric": "accuracy" if classify else "rmse", "scores": scores}
+    return {"rows": test.sum(), "metric": metric_name(classify).lower(), "scores": scores}
 
 
 def _show(report: dict[str, Any]) -> None:
     inputs = [name + " (labels)" * (name in report["nominal"]) for name in report["inputs"]]
     show(f"Rows: {report['rows']:,}", f"Inputs: {listing(inputs, 30)}")
     if holdout := report["holdout"]:
-        metric = "RMSE" if holdout["metric"] == "rmse" else "Accuracy"
+        metric = metric_name(report["task"] == "classification")
         for target in report["targets"]:
             show("", f"{metric} for {target}, on {holdout['rows']:,} held-out rows:")
             show(*(f"  {label:<22}{s[target]:.4g}" for label, s in holdout["scores"].items()))

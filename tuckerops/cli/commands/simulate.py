@@ -60,7 +60,7 @@ def run(options: Namespace) -> None:
     if options.plot:
         from tuckerops.cli.plots import run_figure
 
-        figure = run_figure(plan.t, y, system.states, plan.measured, time_name=plan.time_name)
+        figure = run_figure(plan.t, y, system.states, plan.measured, plan.time_name)
         write_figure(options.plot, figure)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 MISSING_LABELS = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"})
 _MISSING_NUMBERS = {text.lower() for text in MISSING_LABELS} | {"-nan", "none", "-", "--", "—", "."}
 
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 _GAPS = " '’\u00a0\u2009\u202f"
 _OTHER_MARK = {".": ",", ",": "."}
 
@@ -53,9 +54,21 @@ def is_quantity(text: str) -> bool:
     return _NUMBER_AND_UNIT.fullmatch(text) is not None
 
 
+def inert(text: str) -> str:
+    """Puts ' before text that a spreadsheet would run as a formula."""
+    runs = text.lstrip(" ").startswith(_FORMULA_STARTS) and not is_number(text)
+    return "'" + text if runs else text
+
+
+def tidy(text: str) -> str:
+    """A name or label with single spaces, composed accents, and no ' from `inert`."""
+    text = " ".join(unicodedata.normalize("NFC", text).split())
+    return text[1:] if text.startswith("'") and inert(text[1:]) == text else text
+
+
 def label(text: str) -> str:
     """One spelling for what spreadsheets respell: 3.0 is "3", and TRUE is "true"."""
-    text = " ".join(unicodedata.normalize("NFC", text).split())
+    text = tidy(text)
     if text.lower() in {"true", "false"}:
         return text.lower()
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text)

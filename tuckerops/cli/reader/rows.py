@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tuckerops.cli.reader.cells import is_number
+from tuckerops.cli.reader.dates import is_date
 
 MAX_BYTES = 500_000_000
 SAMPLE_ROWS = 1000
@@ -106,14 +107,21 @@ def _find_separator(lines: list[str]) -> str:
         raw_widths = [len(row.cells) for row in rows if not row.is_comment]
         if not widths or statistics.median_high(raw_widths[len(widths) // 2 :]) < 2:
             continue
-        # Spaces inside the labels of a single column do not make a table.
-        if separator == " " and not any(is_number(cell) for row in rows for cell in row.cells):
+        if separator == " " and _is_one_column(rows):
             continue
         width = max(2, statistics.mode(reversed(widths)))
         if any(_could_name(row.cells, width) for row in rows):
             return separator
         fitting.append(separator)
     return fitting[0] if fitting else ","
+
+
+def _is_one_column(rows: list[Row]) -> bool:
+    """Spaces inside labels or dates do not make a table."""
+    numbers = any(is_number(cell) for row in rows for cell in row.cells)
+    return not numbers or (
+        is_date(" ".join(rows[-1].cells)) and len(rows[0].cells) < len(rows[-1].cells)
+    )
 
 
 def _could_name(cells: list[str], width: int) -> bool:

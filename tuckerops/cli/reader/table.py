@@ -192,7 +192,7 @@ def _named_columns(
     for position, (name, column) in enumerate(zip_longest(names, texts), 1):
         # A column with neither name nor values is what a trailing separator leaves.
         if name or any(column or ()):
-            name = " ".join(unicodedata.normalize("NFC", name or f"column{position}").split())
+            name = cells.tidy(name or f"column{position}")
             columns.append((name, np.array(column or [""] * len(data), dtype=object)))
     if repeated := [name for name, count in Counter(n for n, _ in columns).items() if count > 1]:
         raise ValueError(f"two columns are called {repeated[0]!r}: rename one, or give --names")
