@@ -1,0 +1,25 @@
+"""Every kind comes back from a file written now, and from those of every earlier version."""
+
+import json
+
+import pytest
+
+import tuckerops as tk
+from tests.storage.kinds import FILES, MAKERS, observe
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_a_round_trip_changes_nothing(name, tmp_path):
+    made = MAKERS[name]()
+    tk.save(made, tmp_path / "saved.tk")
+    loaded = tk.load(tmp_path / "saved.tk")
+    assert observe(loaded) == observe(made)
+    assert str(loaded) == str(made)
+
+
+@pytest.mark.parametrize("path", sorted(FILES.glob("*/*.tk")), ids=lambda p: "-".join(p.parts[-2:]))
+def test_committed_files_open_and_give_what_they_gave(path):
+    expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    found = observe(tk.load(path))
+    assert found["words"] == expected["words"]
+    assert found["numbers"] == pytest.approx(expected["numbers"], rel=1e-5, abs=1e-6)
