@@ -15,8 +15,7 @@ from torch.special import log_ndtr, ndtr, ndtri
 from tuckerops.csid.data import Rows
 from tuckerops.csid.levels import Grid
 from tuckerops.csid.settings import Setting
-from tuckerops.ops.csid_design import RANK_STEP, Design, Problem
-from tuckerops.ops.csid_sweep import refresh, sweep
+from tuckerops.ops.csid import Design, Problem, padded_rank, refresh, sweep
 
 _PAPER_INPUTS = 25  # past this many, a product of draws from U(0.5, 1.5) starts to vanish
 _SIGNED_INPUTS = 16  # past this many, a product of signed curves is nearly always near zero
@@ -50,7 +49,7 @@ class Chain:
         self.root_weight = self.design.weight.sqrt()[:, None]
         self.ridge, self.smooth, self.output_ridge = self._penalties(setting, orders, len(rows))
         # The kernel's columns past the rank have no weight and no penalty, so they stay at 1.
-        width = -(-self.rank // RANK_STEP) * RANK_STEP
+        width = padded_rank(self.rank)
         self.strength = np.zeros((len(self.sizes), width))
         self.strength[:, : self.rank] = 1
         self.output = np.zeros((rows.y.shape[1], width))

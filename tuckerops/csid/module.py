@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tuckerops.ops.csid import products
-from tuckerops.ops.csid_design import first_rows
+from tuckerops.ops.csid import first_rows, products
 
 
 class CSID(nn.Module):

@@ -11,7 +11,7 @@ import torch
 
 from tuckerops.csid.columns import find_columns
 from tuckerops.csid.levels import QUANTIZERS
-from tuckerops.ops.csid_design import MAX_RANK
+from tuckerops.ops.csid import MAX_RANK
 
 METHODS = ("sample", "als", "paper")
 MAX_LEVELS = 1024

@@ -12,8 +12,7 @@ from tuckerops.csid.chains import CHAINS, Chain, SamplingChain
 from tuckerops.csid.data import Rows
 from tuckerops.csid.levels import Grid, fit_levels
 from tuckerops.csid.settings import Recipe, Setting
-from tuckerops.ops.csid_design import first_rows
-from tuckerops.ops.csid_sweep import refresh
+from tuckerops.ops.csid import first_rows, refresh
 
 _DRAWS = 16  # kept from each sampling chain; more would only make the model larger
 _BURN_IN = 0.4

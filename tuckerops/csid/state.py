@@ -8,7 +8,7 @@ import torch
 
 from tuckerops.csid.levels import Grid
 from tuckerops.csid.starts import Start
-from tuckerops.ops.csid_design import RANK_STEP, first_rows
+from tuckerops.ops.csid import first_rows, padded_rank
 
 Arrays = dict[str, np.ndarray]
 _ARRAYS = ("table", "output", "bias", "bounds", "shares")
@@ -52,7 +52,7 @@ def restored_start(
     if len(sizes) != len(nominal) or not all(type(n) is int and n > 0 for n in (*sizes, rank)):
         raise ValueError("its levels do not match its inputs")
     rows, draws = first_rows(sizes)[-1], max(len(arrays[prefix + "bias"]), 1)
-    width = -(-rank // RANK_STEP) * RANK_STEP
+    width = padded_rank(rank)
     shapes = {
         "table": (rows, draws, width),
         "output": (draws, outputs, width),

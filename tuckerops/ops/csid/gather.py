@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from tuckerops.ops import plans
-from tuckerops.ops.csid_reference import products as reference
+from tuckerops.ops.csid.reference import products as reference
 from tuckerops.ops.precision import computable
 from tuckerops.ops.wiring import FusedOp, Tensors
 

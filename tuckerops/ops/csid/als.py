@@ -1,11 +1,11 @@
-"""Alternating least squares for the CSID model. The rank is a multiple of RANK_STEP here."""
+"""Alternating least squares for the CSID model. F is a `padded_rank` here."""
 
 import torch
 from torch import Tensor
 
-from tuckerops.ops import csid_reference as reference
 from tuckerops.ops import plans
-from tuckerops.ops.csid_design import Design, Problem
+from tuckerops.ops.csid import reference
+from tuckerops.ops.csid.design import Design, Problem
 
 _refresh = torch.ops.tuckerops.csid_refresh.default
 _sweep = torch.ops.tuckerops.csid_sweep.default

@@ -12,8 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-RANK_STEP = 8
 MAX_RANK = 256
+_RANK_STEP = 8
+
+
+def padded_rank(rank: int) -> int:
+    """The columns that the kernels need for this rank, since they work on whole vectors."""
+    return -(-rank // _RANK_STEP) * _RANK_STEP
 
 
 def first_rows(levels: Sequence[int]) -> np.ndarray:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tuckerops.ops.csid_design import Design, Problem
+from tuckerops.ops.csid.design import Design, Problem
 
 
 def products(table: Tensor, index: Tensor, fraction: Tensor) -> Tensor:
