@@ -61,6 +61,8 @@ def serves(
 
     The ops are evaluate, runge_kutta, adaptive_solve, sensitivities, sample_loss and window_loss.
     """
+    if like.is_cpu:
+        return forced.plan != REFERENCE
     if not runs_natively(like):
         return False
     if not like.is_cuda:

@@ -10,6 +10,17 @@ from torch.autograd import forward_ad
 
 below_autograd = torch._C._AutoDispatchBelowAutograd
 _functorch = torch._C._functorch
+unwrap_if_dead = _functorch.unwrap_if_dead
+
+
+def unwrapped(op: Callable[..., Any]) -> Callable[..., Any]:
+    """An op without the Python frame around it, which only a compiler needs."""
+    return getattr(op, "_op", op)
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply` without its 4 µs of Python. The caller must `unwrap_if_dead` each tensor."""
+    return torch._C._FunctionBase.__dict__["apply"].__get__(None, function)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -4,13 +4,23 @@
 lose its gradients in `torch.export`. So the op has a kernel of our own on the Autograd key.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tuckerops.ops.torch_private import below_autograd, is_batched, mapping, remapped, transformed
+from tuckerops.ops.torch_private import (
+    bare_apply,
+    below_autograd,
+    is_batched,
+    mapping,
+    remapped,
+    transformed,
+    unwrap_if_dead,
+    unwrapped,
+)
 
 _LIBRARY = torch.library.Library("tuckerops", "IMPL")
 
@@ -43,6 +53,7 @@ class FusedOp:
     ) -> None:
         self.forward = getattr(torch.ops.tuckerops, name).default
         self.backward = backward or getattr(torch.ops.tuckerops, f"{name}_backward").default
+        self._run, self._run_backward = unwrapped(self.forward), unwrapped(self.backward)
         self.reference = reference
         self.unfused = unfused
         self.fold = fold
@@ -53,10 +64,12 @@ class FusedOp:
             register_fake(f"{name}_backward", _fake_gradients)
 
     def __call__(self, tensors: Tensors, *options: Any) -> Any:
-        if mapping() if transformed() else torch.compiler.is_compiling():
+        if transformed():
+            return (self.forward if mapping() else self.reference)(tensors, *options)
+        if torch.compiler.is_compiling():
             return self.forward(tensors, *options)
         # Eager calls skip the dispatcher's round trip to the Autograd key.
-        return self._differentiate(tensors, *options)
+        return self._record(tensors, options)
 
     def _map(self, info: Any, all_axes: Any, tensors: Tensors, *options: Any) -> Any:
         axes = list(all_axes[0])
@@ -69,14 +82,18 @@ class FusedOp:
     def _differentiate(self, tensors: Tensors, *options: Any) -> Any:
         if transformed():
             return self.reference(tensors, *options)
+        return self._record(tensors, options)
+
+    def _record(self, tensors: Tensors, options: tuple[Any, ...]) -> Any:
         if torch.is_grad_enabled():
-            if self.unfused and any(tensors[i].requires_grad for i in self.unfused(*options)):
-                return self.reference(tensors, *options)
+            for i in self.unfused(*options) if self.unfused else ():
+                if tensors[i].requires_grad:
+                    return self.reference(tensors, *options)
             for tensor in tensors:
                 if tensor.requires_grad:
-                    return _Fused.apply(self, options, *tensors)
+                    return _apply((self, options), *map(unwrap_if_dead, tensors))
         with below_autograd():
-            return self.forward(tensors, *options)
+            return self._run(tensors, *options)
 
 
 def mapped_first(tensor: Tensor, axis: int | None, size: int) -> Tensor:
@@ -90,11 +107,11 @@ def register_fake(name: str, fake: Callable[..., Any]) -> None:
 
 class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, op: FusedOp, options: tuple[Any, ...], *tensors: Tensor) -> Any:
-        ctx.call = op, options
+    def forward(ctx: Any, call: tuple[FusedOp, tuple[Any, ...]], *tensors: Tensor) -> Any:
+        op, options = ctx.call = call
         ctx.save_for_backward(*tensors)
         with below_autograd():
-            results = op.forward(tensors, *options)
+            results = op._run(tensors, *options)
         if type(results) is tuple:
             ctx.mark_non_differentiable(*results[1:])
         return results
@@ -103,16 +120,25 @@ class _Fused(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         op, options = ctx.call
         needed = ctx.needs_input_grad
+        wanted, unwanted = _selection(needed)
         if torch.is_grad_enabled() or transformed() or is_batched(gradient):
-            found = _reference_gradients(op, options, ctx.saved_tensors, gradient, needed[2:])
+            found = _reference_gradients(op, options, ctx.saved_tensors, gradient, needed[1:])
         else:
-            wanted = 0
-            for need in needed[:1:-1]:
-                wanted += wanted + need
-            with below_autograd():
-                found = op.backward(ctx.saved_tensors, gradient, wanted, *options)
-        gradients = iter(found)
-        return tuple([next(gradients) if need else None for need in needed])
+            found = op._run_backward(ctx.saved_tensors, gradient, wanted, *options)
+        gradients: list[Tensor | None] = [*found]
+        for position in unwanted:
+            gradients.insert(position, None)
+        return tuple(gradients)
+
+
+_apply = bare_apply(_Fused)
+
+
+@functools.cache
+def _selection(needed: tuple[bool, ...]) -> tuple[int, list[int]]:
+    """The bits of the tensors that need a gradient, and where the other arguments stand."""
+    wanted = sum(need << i for i, need in enumerate(needed[1:]))
+    return wanted, [i for i, need in enumerate(needed) if not need]
 
 
 def _reference_gradients(
