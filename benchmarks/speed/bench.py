@@ -132,7 +132,7 @@ def machine(device: torch.device) -> dict[str, Any]:
             f"{threads} threads of {_processor()} with {ops.build_info()['instruction_set']}"
         )
         for name in ("float32", "float64"):
-            facts[name] = max(_C.fma_peak(name == "float64", threads) for _ in range(3))
+            facts[name] = _C.fma_peak(name == "float64", threads)
     return facts | {"bandwidth": _bandwidth(device)}
 
 

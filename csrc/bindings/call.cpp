@@ -85,13 +85,6 @@ Tensor Call::empty(const Sizes& sizes, ScalarType type) const {
   return Tensor(handle);
 }
 
-Tensor Call::zeros(const Sizes& sizes) {
-  const Tensor tensor = empty(sizes);
-  context_.backend.zero(*this, tensor.mutable_data_ptr(),
-                        tensor.numel() * byte_size(context_.dtype));
-  return tensor;
-}
-
 void Call::check(const char* name, const Tensor& tensor, ScalarType type) const {
   require(tensor.defined(), name, " is missing");
   require(cuda_ ? tensor.is_cuda() && tensor.get_device_index() == device : tensor.is_cpu(), name,

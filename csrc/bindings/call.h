@@ -32,7 +32,6 @@ class Call final : public Host {
 
   Tensor empty(const Sizes& sizes) const { return empty(sizes, scalar_type_); }
   Tensor empty(const Sizes& sizes, ScalarType type) const;
-  Tensor zeros(const Sizes& sizes);
 
   // These check the tensor's device, dtype and size. What they copy lives as long as the call.
   // `input` and `output` give the memory of `count` contiguous numbers.

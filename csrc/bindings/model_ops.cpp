@@ -39,17 +39,10 @@ Tensors evaluate_backward_op(Tensors tensors, Tensor gy, int64_t wanted, Sizes a
   return gradients;
 }
 
-Program required_program(const Choices& choices) {
-  const std::optional<Program> program = expansion_program(derive(choices));
-  require(program.has_value(), "this model is too large to expand: the limits are ", kMaxMonomials,
-          " monomials and ", kMaxExpansion, " numbers of working memory");
-  return *program;
-}
-
 Tensor coefficients_op(Tensors weights, Sizes architecture) {
   Call call(first_tensor(weights));
   const BoundModel model = bind_model(call, weights, 0, architecture, 0);
-  const Program program = required_program(model.choices);
+  const Program program = required_program(derive(model.choices));
   const Tensor coefficients = call.empty({program.result.columns, program.result.size});
   Expander(call.context(), program, model.weights).expand(coefficients.mutable_data_ptr());
   return coefficients;
@@ -59,13 +52,13 @@ Tensor coefficients_op(Tensors weights, Sizes architecture) {
 Tensor coefficients_pullback_op(Tensors weights, Tensor given, Sizes architecture) {
   Call call(first_tensor(weights));
   BoundModel model = bind_model(call, weights, 0, architecture, 0);
-  const Program program = required_program(model.choices);
+  const Program program = required_program(derive(model.choices));
   require(given.dim() == 3, "the cotangents must be [rows, outputs, monomials]");
   const Index rows = given.size(0);
   const void* cotangents =
       call.input("the cotangents", given, rows * program.result.columns * program.result.size);
   const Shape shape = derive(model.choices);
-  const Tensor gradients = call.zeros({rows, weight_count(shape)});
+  const Tensor gradients = call.empty({rows, weight_count(shape)});
   if (rows == 0) return gradients;
   point_into(call.context(), shape, gradients.mutable_data_ptr(), model.gradients);
   Expander(call.context(), program, model.weights)

@@ -1,7 +1,7 @@
 // The fused loss and Adam, on one flat vector of weights.
 //
-// `data` is x, targets and scale where substeps is 0. Otherwise it is y0, targets, scale, t and,
-// if the model has inputs, their segments.
+// Where substeps is 0, `data` is x, targets and scale, or the four tensors of a Quadratic.
+// Otherwise it is y0, targets, scale, t and, if the model has inputs, their segments.
 #include <tuple>
 
 #include "model.h"
@@ -9,12 +9,23 @@
 namespace tk::bindings {
 namespace {
 
+Quadratic bind_quadratic(Call& call, const Choices& choices, const Tensors& data) {
+  require(monomials_of(choices) <= kMaxMonomials, "this model has too many monomials");
+  const Index monomials = monomial_count(choices.inputs, choices.degree);
+  return {call.input("the anchor", data[0], choices.outputs * monomials),
+          call.input("the slope", data[1], choices.outputs * monomials),
+          call.input("the curvature", data[2], monomials * monomials),
+          call.input("the value", data[3], 1)};
+}
+
 TrainingSet bind_training_set(Call& call, Choices& choices, const Tensors& data, int64_t method,
                               int64_t substeps) {
+  if (substeps == 0 && data.size() == 4)
+    return {{}, 0, {}, {}, 1, bind_quadratic(call, choices, data)};
   require(data.size() >= (substeps ? 4u : 3u), "the training data is incomplete");
   require(data[0].dim() == 2 && data[0].size(0) > 0,
           "the training data must have at least one sample");
-  TrainingSet set{{}, substeps, {}, {}, data[0].size(0)};
+  TrainingSet set{{}, substeps, {}, {}, data[0].size(0), {}};
   if (substeps) {
     set.problem =
         bind_problem(call, choices, method, data[0], data[3], data.size() > 4 ? &data[4] : nullptr)

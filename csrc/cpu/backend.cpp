@@ -117,11 +117,11 @@ class CpuBackend final : public Backend {
   }
   bool serves(int, LaneKernel, Dtype, const Shape&) override { return true; }
 
-  // The expansion is scalar and has one thread, where a lane kernel fills every slot of them all.
+  // The expansion has one thread and doubles, where a lane kernel fills every slot of them all.
   Costs costs(const Host& host, Dtype dtype) const override {
     const Index tile_bytes = active.load()->tile_bytes, slots = tile_bytes / byte_size(dtype);
     const double parallelism = static_cast<double>(slots / 4) * host.threads();
-    return {8000 * parallelism, 2.5 * parallelism, (Index{16} << 20) / slots};
+    return {15000 * parallelism, 1.25 * parallelism, (Index{16} << 20) / slots};
   }
 
   Index rounds_per_launch(Host&, const LaneLaunch&) override { return 0; }
@@ -187,8 +187,9 @@ void use_instruction_set(const std::string& name) {
 }
 
 double fma_peak(Dtype dtype, int threads) {
-  constexpr int kTrials = 10;
-  constexpr Index kRounds = 1 << 22;
+  constexpr int kTrials = 3;
+  // Long enough for the scheduler to spread new threads over the cores.
+  constexpr Index kRounds = 1 << 26;
   require(1 <= threads && threads <= 4096, "threads must be between 1 and 4096");
   double best = 0;
   for (int trial = 0; trial < kTrials; ++trial) {

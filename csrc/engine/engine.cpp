@@ -78,7 +78,7 @@ class Job {
     launch.args = &args;
     context_.backend.run(context_.host, launch);
     if (expander_ && launch.gradients[kCoefficients])
-      expander_->pull_back(launch.gradients[kCoefficients], model_.gradients);
+      expander_->pull_back(launch.gradients[kCoefficients], model_.gradients, /*adds=*/true);
   }
 
   LaneLaunch launch{};
@@ -107,6 +107,26 @@ TrainingSet minibatch(const Context& context, TrainingSet set, Index first, Inde
   set.problem.times = from_sample(set.problem.times, first, sizeof(double));
   set.samples = std::min(count, set.samples - first);
   return set;
+}
+
+void quadratic_loss(const Context& context, const BoundModel& model, const Quadratic& form,
+                    void* loss) {
+  const Shape shape = derive(model.choices);
+  const int monomials = monomial_count(shape.inputs, shape.degree);
+  const Index size = Index{shape.outputs} * monomials;
+  const Buffer memory = context.reals(4 * size);
+  const auto run = [&](const void* coefficients, void* gradient) {
+    context.run_teams<QuadraticLoss>(
+        {form, coefficients, shape.outputs, monomials, memory.get(), gradient, loss});
+  };
+  if (shape.kind == kPolynomial)
+    return run(model.weights[kCoefficients], model.gradients[kCoefficients]);
+  void* const coefficients = context.advanced(memory.get(), 2 * size);
+  void* const gradient = context.advanced(memory.get(), 3 * size);
+  Expander expander(context, required_program(shape), model.weights);
+  expander.expand(coefficients);
+  run(coefficients, gradient);
+  expander.pull_back(gradient, model.gradients, /*adds=*/false);
 }
 
 }  // namespace
@@ -181,11 +201,12 @@ void solve_adaptive_backward(const Context& context, const BoundModel& model,
 
 void loss_and_gradient(const Context& context, const BoundModel& model, const TrainingSet& set,
                        void* loss) {
+  if (set.quadratic.value) return quadratic_loss(context, model, set.quadratic, loss);
   const Index steps = set.substeps ? set.problem.intervals : 1;
   const Targets targets{set.targets, set.scale,
                         1.0 / static_cast<double>(set.samples * steps * model.choices.outputs)};
   if (set.substeps == 0) {
-    Job<SampleLoss> job(context, model, {}, set.samples, 1 + kBackwardPasses);
+    Job<SampleLoss> job(context, model, {}, set.samples, kBackwardPasses);
     job.launch.loss = loss;
     job.choose_plan(set.problem.y0);
     return job.run({set.problem.y0, targets});

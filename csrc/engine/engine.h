@@ -13,12 +13,14 @@ struct BoundModel {
   void* gradients[kBlocks];
 };
 
-// Samples to fit: x against targets or, where substeps > 0, solves from problem.y0.
+// Samples to fit: x against targets or, where substeps > 0, solves from problem.y0. A `quadratic`,
+// if it is set, stands for all of them.
 struct TrainingSet {
   Problem problem;
   Index substeps;
   View targets, scale;
   Index samples;
+  Quadratic quadratic;
 };
 
 struct AdamRun {

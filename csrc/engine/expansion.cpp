@@ -115,13 +115,20 @@ std::optional<Program> expansion_program(const Shape& shape) {
   return shape.kind == kTucker ? tucker_program(shape) : pinet_program(shape);
 }
 
+Program required_program(const Shape& shape) {
+  const std::optional<Program> program = expansion_program(shape);
+  require(program.has_value(), "this model is too large to expand: the limits are ", kMaxMonomials,
+          " monomials and ", kMaxExpansion, " numbers of working memory");
+  return *program;
+}
+
 double expansion_cost(const Program& program) {
   double cost = program.workspace_size + 2.0 * program.functions_size;
   for (int pc = 0; pc < program.length; ++pc) {
     const Instruction& step = program.instructions[pc];
     const double sums = static_cast<double>(step.out.count) * step.in.size * step.out.width();
     // Starting and storing a sum costs about as much as three of its terms.
-    cost += step.operation == Instruction::kMix ? sums * (3 + step.in.columns)
+    cost += step.operation == Instruction::kMix ? sums * (3 + step.in.columns / 2)
                                                 : sums * (3 + step.by.count) * step.by.size;
   }
   return cost + 16.0 * (program.result.columns + 1) * program.result.size;
@@ -151,8 +158,8 @@ void Expander::expand(void* coefficients, void* frame, const View& x, Index samp
   context_.run_teams<Expand>({args_, coefficients, x, samples, probes.get()});
 }
 
-void Expander::pull_back(const void* given, void* const* gradients) {
-  run_backward({args_, true, given, 1, 0, nullptr, {}}, gradients, 1);
+void Expander::pull_back(const void* given, void* const* gradients, bool adds) {
+  run_backward({args_, true, adds, given, 1, 0, nullptr, {}}, gradients, 1);
 }
 
 void Expander::pull_back_rows(const void* given, Index rows, void* const* gradients,
@@ -162,7 +169,7 @@ void Expander::pull_back_rows(const void* given, Index rows, void* const* gradie
   const Index teams =
       std::min({rows, affordable, Index{context_.host.device < 0 ? context_.host.threads() : 256}});
   allocate(teams);
-  run_backward({args_, false, given, rows, row_stride, nullptr, {}}, gradients, teams);
+  run_backward({args_, false, false, given, rows, row_stride, nullptr, {}}, gradients, teams);
 }
 
 void Expander::run_backward(ExpandBackward::Args args, void* const* gradients, Index teams) {

@@ -9,6 +9,7 @@ namespace tk {
 
 // Nothing if the expansion is past the limits.
 std::optional<Program> expansion_program(const Shape& shape);
+Program required_program(const Shape& shape);
 
 // The multiply-adds that running it takes.
 double expansion_cost(const Program& program);
@@ -21,9 +22,9 @@ class Expander {
   void expand(void* coefficients);
   // The same in a frame that suits the samples x, which it also writes.
   void expand(void* coefficients, void* frame, const View& x, Index samples);
-  // After `expand`: adds to the non-null gradients what the coefficients' gradient owes them.
-  void pull_back(const void* given, void* const* gradients);
-  // On its own: the same for `rows` cotangents, into gradients that are `row_stride` apart.
+  // After `expand`: adds or writes to the non-null gradients what the coefficients' owes them.
+  void pull_back(const void* given, void* const* gradients, bool adds);
+  // On its own: writes them for `rows` cotangents, into gradients that are `row_stride` apart.
   void pull_back_rows(const void* given, Index rows, void* const* gradients, Index row_stride);
 
  private:

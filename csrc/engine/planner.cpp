@@ -46,7 +46,7 @@ std::optional<Program> choose_expansion(const Context& context, Plan plan,
   const Costs costs = context.backend.costs(context.host, context.dtype);
   // Without the input's gradient, a polynomial's backward pass is no dearer than its forward pass.
   const double discount =
-      launch.kernel == LaneKernel::SampleLoss                                          ? 0.5
+      launch.kernel == LaneKernel::SampleLoss                                          ? 0.55
       : launch.kernel == LaneKernel::EvaluateBackward && !(shape.wanted & kWantsInput) ? 0.33
                                                                                        : 1;
   const double saving =

@@ -7,6 +7,7 @@
 #include "expand/expand.h"
 #include "ode/adaptive.h"
 #include "ode/fixed.h"
+#include "quadratic.h"
 
 // clang-format off
 #define TK_LANE_KERNELS(X) \
@@ -22,6 +23,7 @@
 #define TK_TEAM_KERNELS(X) \
   X(Expand)                \
   X(ExpandBackward)        \
+  X(QuadraticLoss)         \
   X(AdamUpdate)            \
   X(CsidProducts)          \
   X(CsidProductsBackward)  \

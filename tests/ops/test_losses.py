@@ -4,7 +4,14 @@ import torch
 from tests.ops.cases import DTYPES, FUSED_PLANS, architectures, assert_close, random_weights
 from tuckerops import ops
 from tuckerops.ops import Architecture
-from tuckerops.ops.losses import AdamState, Samples, Windows, adam_steps, loss_and_gradient
+from tuckerops.ops.losses import (
+    AdamState,
+    Quadratic,
+    Samples,
+    Windows,
+    adam_steps,
+    loss_and_gradient,
+)
 
 MODELS = architectures(3, 3)
 
@@ -21,13 +28,17 @@ def random_data(kind, architecture, like, count=75):
     states, drives = architecture.out_features, architecture.in_features - architecture.out_features
     if kind == "samples":
         return Samples(draw(count, architecture.in_features), draw(count, states), draw(states))
+    if kind == "quadratic":
+        root = draw(architecture.monomials, architecture.monomials)
+        size = (states, architecture.monomials)
+        return Quadratic(draw(*size), 0.1 * draw(*size), root @ root.T, 1 + draw() ** 2)
     t = 0.1 * torch.rand(count, 4, dtype=torch.float64, device=like.device).cumsum(1)
     inputs = draw(count, 3, drives, 4) if drives else None
     return Windows(draw(4, count, states), t, draw(3, count, 1), inputs, "rk38", 2)
 
 
 @pytest.mark.parametrize("architecture", MODELS.values(), ids=MODELS)
-@pytest.mark.parametrize("kind", ["samples", "windows"])
+@pytest.mark.parametrize("kind", ["samples", "windows", "quadratic"])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_loss_and_gradient_match_the_reference(architecture, kind, dtype, device, instruction_set):
     weights = flat_weights(architecture, dtype, device)
@@ -66,7 +77,7 @@ def test_adam_is_torchs_adam(plan, device):
     torch.testing.assert_close(state.best_weights, min(seen, key=lambda each: each[0])[1])
 
 
-@pytest.mark.parametrize("kind", ["samples", "windows"])
+@pytest.mark.parametrize("kind", ["samples", "windows", "quadratic"])
 def test_minibatches_and_frozen_weights_match_the_reference(kind, device):
     architecture = Architecture.pinet(3, 2, 2, 3)
     weights = flat_weights(architecture, torch.float64, device)

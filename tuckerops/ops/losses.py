@@ -45,6 +45,23 @@ class Windows:
 
 
 @dataclass(frozen=True)
+class Quadratic:
+    """The loss on some samples, as the quadratic that it is in the model's coefficients c [o, M].
+
+    With δ = c - anchor it is `value + Σ δ * (slope + δ @ curvature)`, so its cost does not depend
+    on the number of samples. It has no minibatches.
+    """
+
+    anchor: Tensor
+    slope: Tensor
+    curvature: Tensor
+    value: Tensor
+
+
+Data = Samples | Windows | Quadratic
+
+
+@dataclass(frozen=True)
 class AdamState:
     """All that Adam carries between steps, on the weights' device, so a CUDA graph can replay it."""
 
@@ -72,7 +89,7 @@ class AdamState:
 
 
 def loss_and_gradient(
-    architecture: Architecture, weights: Tensor, data: Samples | Windows
+    architecture: Architecture, weights: Tensor, data: Data
 ) -> tuple[Tensor, Tensor]:
     """The loss at these flat weights, and its flat gradient. Autograd does not track them."""
     tensors, method, substeps, fused = _arguments(architecture, weights, data)
@@ -86,7 +103,7 @@ def loss_and_gradient(
 def adam_steps(
     architecture: Architecture,
     state: AdamState,
-    data: Samples | Windows,
+    data: Data,
     rates: Tensor,
     batch_size: int,
     first_batch: int = 0,
@@ -108,8 +125,15 @@ def adam_steps(
 
 
 def _arguments(
-    architecture: Architecture, like: Tensor, data: Samples | Windows
+    architecture: Architecture, like: Tensor, data: Data
 ) -> tuple[list[Tensor], int, int, bool]:
+    if isinstance(data, Quadratic):
+        return (
+            [data.anchor, data.slope, data.curvature, data.value],
+            0,
+            0,
+            plans.runs_natively(like),
+        )
     if isinstance(data, Samples):
         return [data.x, data.y, data.scale], 0, 0, plans.serves(architecture, like, "sample_loss")
     y0, *rest = checked_problem(architecture, data.y[0], data.t, data.inputs)

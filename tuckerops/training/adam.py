@@ -8,9 +8,11 @@ from torch import Tensor
 
 from tuckerops import ops
 from tuckerops.ops.architecture import Architecture
-from tuckerops.ops.losses import AdamState, Samples, adam_steps
+from tuckerops.ops.losses import AdamState, Data, Quadratic, Samples, adam_steps
 from tuckerops.ops.methods import method_index
-from tuckerops.training.objective import Data, Objective, shared_loss_and_gradient, taken
+from tuckerops.ops.plans import runs_natively
+from tuckerops.training.objective import Objective, shared_loss_and_gradient, taken
+from tuckerops.training.quadratic import quadratic_form
 from tuckerops.training.session import Session
 
 Burst = Callable[[Tensor, int], Tensor]
@@ -45,12 +47,15 @@ def _run(session: Session, objective: Objective, steps: int, lr: float | None, b
         objective = Objective(
             taken(objective.data, order.to(start.device)), objective.ranks, objective.dtype
         )
-    state = AdamState.start(start.to(objective.dtype), session.step_scale.to(objective.dtype))
-    if objective.ranks.count > 1:
+    form = quadratic_form(session, steps) if batch == objective.size else None
+    dtype = torch.float64 if form else objective.dtype
+    state = AdamState.start(start.to(dtype), session.step_scale.to(dtype))
+    if objective.ranks.count > 1 and not form:
         burst = _shared_bursts(architecture, objective, state, batch, session.step_scale)
         length = _LEAST_BURST
     else:
-        burst, length = _bursts(architecture, objective, state, batch, steps)
+        batches = math.ceil(objective.size / batch)
+        burst, length = _bursts(architecture, form or objective.data, state, batch, batches, steps)
     peak, losses = lr or _default_rate(architecture), [math.nan]
     for first in range(0, steps, length):
         count = torch.arange(
@@ -83,23 +88,24 @@ def _decay(fraction: Tensor) -> Tensor:
 
 
 def _bursts(
-    architecture: Architecture, objective: Objective, state: AdamState, batch: int, steps: int
+    architecture: Architecture, data: Data, state: AdamState, batch: int, batches: int, steps: int
 ) -> tuple[Burst, int]:
     """How to take a burst of steps, and how many to take at once."""
 
     def native(rates: Tensor, first: int) -> Tensor:
-        return adam_steps(architecture, state, objective.data, rates, batch, first)
+        return adam_steps(architecture, state, data, rates, batch, first)
 
     # A graph always starts from the same batch, so it must hold whole passes over the data.
-    batches = math.ceil(objective.size / batch)
     length = batches * math.ceil(_LEAST_BURST / batches)
     worth_a_graph = state.weights.is_cuda and length <= min(_LONGEST_GRAPH, steps // 3)
-    if worth_a_graph and _is_fused(architecture, objective.data):
+    if worth_a_graph and _is_fused(architecture, data):
         return Replay(native), length
     return native, min(10 * _LEAST_BURST, max(_LEAST_BURST, steps // 10))
 
 
 def _is_fused(architecture: Architecture, data: Data) -> bool:
+    if isinstance(data, Quadratic):
+        return runs_natively(data.anchor)
     if isinstance(data, Samples):
         return ops.serves(architecture, data.y, "sample_loss")
     return ops.serves(architecture, data.y, "window_loss", method_index(data.method))

@@ -53,12 +53,12 @@ struct Expand {
   }
 };
 
-// Adds the weights' gradients for each of `rows` cotangents of the coefficients, `row_stride`
-// apart. Each team has its own `raised`, `values` and `cotangents`.
+// Adds or writes the weights' gradients for each of `rows` cotangents of the coefficients,
+// `row_stride` apart. Each team has its own `raised`, `values` and `cotangents`.
 struct ExpandBackward {
   struct Args {
     ExpansionArgs expansion;
-    int expanded_already;
+    int expanded_already, adds;
     const void* given;
     Index rows, row_stride;
     double* cotangents;
@@ -90,7 +90,7 @@ struct ExpandBackward {
                                : nullptr;
       interpreter.backward(
           static_cast<const Real*>(args.given) + r * program.result.columns * program.result.size,
-          args.cotangents + own * program.workspace_size, gradients);
+          args.cotangents + own * program.workspace_size, gradients, args.adds);
     }
   }
 };

@@ -55,8 +55,9 @@ struct Interpreter {
     }
   }
 
-  // After `forward`: adds the weights' gradients, where not null, for the cotangent [outputs, M].
-  TK_LANE_FN void backward(const Real* given, double* cotangents, void* const* gradients) const {
+  // After `forward`: the weights' gradients, where not null, for the cotangent [outputs, M].
+  TK_LANE_FN void backward(const Real* given, double* cotangents, void* const* gradients,
+                           bool adds) const {
     const Polynomials result = program.result;
     share(team, program.workspace_size, [&](Index i) { cotangents[i] = 0; });
     team.sync();
@@ -70,7 +71,7 @@ struct Interpreter {
     }
     if (frame) reverse_frame(cotangents);
     for (int set = 0; set < program.function_sets; ++set)
-      add_gradients(program.functions[set], cotangents, gradients);
+      write_gradients(program.functions[set], cotangents, gradients, adds);
     team.sync();
   }
 
@@ -122,13 +123,14 @@ struct Interpreter {
     });
   }
 
-  TK_LANE_FN void add_gradients(const Functions set, const double* cotangents,
-                                void* const* gradients) const {
+  TK_LANE_FN void write_gradients(const Functions set, const double* cotangents,
+                                  void* const* gradients, bool adds) const {
     const int sharing = set.column_stride == 0 ? set.held.columns : 1;
     share_weights(set, set.held.columns / sharing, [&](int block, int index, int at) TK_LAMBDA {
       double sum = cotangents[at];
       for (int c = 1; c < sharing; ++c) sum += cotangents[at + c];
-      if (gradients[block]) static_cast<Real*>(gradients[block])[index] += static_cast<Real>(sum);
+      if (Real* gradient = static_cast<Real*>(gradients[block]))
+        gradient[index] = static_cast<Real>(adds ? gradient[index] + sum : sum);
     });
   }
 

@@ -24,21 +24,24 @@ struct Model {
     TK_IF(shape.kind == kPolynomial) Polynomial<Lane>::forward(lane, x, y);
   }
 
-  static TK_STAGE void backward(Lane& lane, const Value* x, const Value* gy, Value* gx) {
+  // Sums the weights' gradients for the cotangent gy, and writes x's to gx unless that is null.
+  // Given an error, the cotangent is that error's derivative, and gy is only room for it.
+  static TK_STAGE void backward(Lane& lane, const Value* x, Value* gy, Value* gx,
+                                SquaredError<Lane>* error = nullptr) {
     TK_SHAPE;
     TK_IF(shape.expanded != 0) {
       TK_ROWS(framed, shape.inputs);
       if (!lane.any(!everywhere(to_frame(lane, x, framed)))) {
-        Polynomial<Lane>::backward(lane, framed, gy, gx);
+        Polynomial<Lane>::backward(lane, framed, gy, gx, error);
         if (!gx) return;
         TK_UNROLL for (int i = 0; i < shape.inputs; ++i) gx[i] =
             gx[i] * frame(lane, kInverseScale, i);
         return;
       }
     }
-    TK_IF(shape.kind == kTucker) Tucker<Lane>::backward(lane, x, gy, gx);
-    TK_IF(shape.kind == kPiNet) PiNet<Lane>::backward(lane, x, gy, gx);
-    TK_IF(shape.kind == kPolynomial) Polynomial<Lane>::backward(lane, x, gy, gx);
+    TK_IF(shape.kind == kTucker) Tucker<Lane>::backward(lane, x, gy, gx, error);
+    TK_IF(shape.kind == kPiNet) PiNet<Lane>::backward(lane, x, gy, gx, error);
+    TK_IF(shape.kind == kPolynomial) Polynomial<Lane>::backward(lane, x, gy, gx, error);
   }
 
   // An input at which nothing overflows, for slots whose result is not used.

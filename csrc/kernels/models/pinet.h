@@ -5,7 +5,7 @@
 // and y = O s_n. `inner` is the bracket: C_j's argument in v1, S_j's result in ncp.
 #pragma once
 
-#include "../lane.h"
+#include "../squared_error.h"
 
 namespace tk {
 
@@ -25,8 +25,8 @@ struct PiNet {
     lane.apply(output(shape), state, y);
   }
 
-  // Sums the weights' gradients for the cotangent gy, and writes x's to gx unless that is null.
-  static TK_STAGE void backward(Lane& lane, const Value* x, const Value* gy, Value* gx) {
+  static TK_STAGE void backward(Lane& lane, const Value* x, Value* gy, Value* gx,
+                                SquaredError<Lane>* error) {
     TK_SHAPE;
     TK_ROWS(states, shape.rank[0] * shape.degree);
     TK_ROWS(us, shape.rank[0] * (Lane::kScarceRows ? 1 : shape.degree));
@@ -47,6 +47,10 @@ struct PiNet {
       end_layer(lane, layer, state(layer - 1, layer), u, inner, state(layer, layer));
     });
     Value* const gstate = state(top, top);
+    if (error) {
+      lane.apply(output(shape), gstate, gy);
+      error->replace_by_derivatives(lane, gy);
+    }
     lane.accumulate(output(shape), gy, gstate);
     lane.template apply_transposed<false>(output(shape), gy, gstate);
     if (gx) zero_rows(gx, shape.inputs);

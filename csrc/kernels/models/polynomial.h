@@ -4,7 +4,7 @@
 // their degree. x_i times that run gives the next run of the degree above, so no table is needed.
 #pragma once
 
-#include "../lane.h"
+#include "../squared_error.h"
 
 namespace tk {
 
@@ -19,11 +19,15 @@ struct Polynomial {
     lane.apply(coefficients(shape), monomials, y);
   }
 
-  // Sums the coefficients' gradient for the cotangent gy, and writes x's to gx unless that is null.
-  static TK_STAGE void backward(Lane& lane, const Value* x, const Value* gy, Value* gx) {
+  static TK_STAGE void backward(Lane& lane, const Value* x, Value* gy, Value* gx,
+                                SquaredError<Lane>* error) {
     TK_SHAPE;
     TK_ROWS(monomials, shape.monomials);
     fill_monomials(lane, x, monomials);
+    if (error) {
+      lane.apply(coefficients(shape), monomials, gy);
+      error->replace_by_derivatives(lane, gy);
+    }
     lane.accumulate(coefficients(shape), gy, monomials);
     if (gx) input_gradient(lane, x, gy, monomials, gx);
   }

@@ -5,7 +5,7 @@
 // working memory is about the square root of its size.
 #pragma once
 
-#include "../lane.h"
+#include "../squared_error.h"
 
 namespace tk {
 
@@ -26,8 +26,8 @@ struct Tucker {
     TK_IF(shape.output_rank > 0) lane.apply(output(shape), hidden, y);
   }
 
-  // Sums the weights' gradients for the cotangent gy, and writes x's to gx unless that is null.
-  static TK_STAGE void backward(Lane& lane, const Value* x, const Value* gy, Value* gx) {
+  static TK_STAGE void backward(Lane& lane, const Value* x, Value* gy, Value* gx,
+                                SquaredError<Lane>* error) {
     TK_SHAPE;
     TK_ROWS(z, shape.total_rank);
     TK_ROWS(gz, shape.total_rank);
@@ -35,12 +35,20 @@ struct Tucker {
     TK_ROWS(partials, shape.partial_rows);
     TK_ROWS(hidden, shape.output_rank);
     TK_ROWS(ghidden, shape.output_rank);
-    TK_IF(shape.output_rank > 0) lane.template apply_transposed<false>(output(shape), gy, ghidden);
+    TK_IF(shape.output_rank > 0) {
+      // Every group's cotangent then depends on all the groups.
+      if (error) {
+        forward(lane, x, gy);
+        error->replace_by_derivatives(lane, gy);
+      }
+      lane.template apply_transposed<false>(output(shape), gy, ghidden);
+    }
     if (gx) zero_rows(gx, shape.inputs);
     each_index<Lane::kUnrollsGroups>(0, shape.groups, [&](int group) TK_LAMBDA {
       contract_group(lane, group, x, z, products, partials);
       TK_IF(shape.output_rank > 0) keep_outputs(lane, group, partials, hidden);
-      seed_outputs(lane, group, shape.output_rank ? ghidden : gy, partials);
+      TK_IF(shape.output_rank > 0) seed_outputs(lane, group, ghidden, nullptr, partials);
+      else seed_outputs(lane, group, gy, error, partials);
       reverse_leading_modes(lane, z, partials, gz);
       Value* const columns = products + shape.product_rows - shape.core_columns;
       lane.accumulate(core(shape, group), partials, columns);
@@ -142,11 +150,18 @@ struct Tucker {
     else lane.set(y, shape.groups, group, outputs[0]);
   }
 
-  static TK_LANE_FN void seed_outputs(Lane& lane, int group, const Value* gy, Value* partials) {
+  static TK_LANE_FN void seed_outputs(Lane& lane, int group, const Value* gy,
+                                      SquaredError<Lane>* error, Value* partials) {
     TK_SHAPE;
     Value* outputs = partials + shape.partial_rows - shape.group_outputs;
-    TK_IF(shape.groups == 1) copy_rows(outputs, gy, shape.group_outputs);
-    else outputs[0] = lane.get(gy, shape.groups, group);
+    TK_IF(shape.groups == 1) {
+      error ? error->replace_by_derivatives(lane, outputs)
+            : copy_rows(outputs, gy, shape.group_outputs);
+    }
+    else {
+      outputs[0] =
+          error ? error->derivative(lane, group, outputs[0]) : lane.get(gy, shape.groups, group);
+    }
   }
 };
 

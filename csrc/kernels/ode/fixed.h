@@ -1,7 +1,6 @@
 // Solves with `substeps` equal Runge-Kutta steps between each sample's times.
 #pragma once
 
-#include "../evaluate.h"
 #include "checkpoints.h"
 #include "runge_kutta.h"
 
@@ -166,10 +165,13 @@ struct WindowLoss {
     TK_ROWS(segments, shape.drives * kSegmentTerms);
     FixedSteps<Lane> steps(args.problem, args.substeps, segments);
     zero_rows(gy, shape.states);
-    steps.template backpropagate<true>(lane, args.tape, gy,
-                                       [&](Index time, const typename Lane::Value* y) TK_LAMBDA {
-                                         add_squared_error(lane, args.targets, time - 1, y, gy);
-                                       });
+    const auto seed = [&](Index time, const typename Lane::Value* y) TK_LAMBDA {
+      TK_ROWS(targets, 2 * shape.states);
+      SquaredError<Lane> error(lane, args.targets, time - 1, targets);
+      TK_UNROLL for (int i = 0; i < shape.states; ++i) gy[i] += error.derivative(lane, i, y[i]);
+      error.finish(lane);
+    };
+    steps.template backpropagate<true>(lane, args.tape, gy, seed);
   }
 };
 

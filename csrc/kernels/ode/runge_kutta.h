@@ -83,7 +83,7 @@ struct RungeKutta {
     TK_ROWS(selected, kSelectsSlopes ? shape.states : 0);
     each_index<Lane::kUnrollsStages>(0, count, [&](int from_end) TK_LAMBDA {
       const int stage = count - 1 - from_end;
-      const Value* cotangent = kSelectsSlopes ? selected : gk + stage * shape.states;
+      Value* cotangent = kSelectsSlopes ? selected : gk + stage * shape.states;
       if constexpr (kSelectsSlopes) {
         TK_UNROLL for (int j = 0; j < count; ++j)
             lane.copy_if(j == 0 || j == stage, selected, gk + j * shape.states, shape.states);

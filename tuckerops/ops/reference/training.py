@@ -9,15 +9,22 @@ from torch import Tensor
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.methods import TABLEAUS
 from tuckerops.ops.reference import fixed
+from tuckerops.ops.reference.expansion import coefficients
 from tuckerops.ops.reference.models import evaluate
 
 
 def loss_and_gradient(
     architecture: Architecture, weights: Tensor, data: Sequence[Tensor], method: int, substeps: int
 ) -> tuple[Tensor, Tensor]:
-    x, targets, scale, *rest = data
+    def quadratic(flat: Tensor) -> Tensor:
+        anchor, slope, curvature, value = data
+        parts = architecture.unflatten(flat)
+        dense = architecture.kind == "polynomial"
+        delta = (parts[0] if dense else coefficients(architecture, parts)) - anchor
+        return value + (delta * (slope + delta @ curvature)).sum()
 
-    def loss(flat: Tensor) -> Tensor:
+    def squared_error(flat: Tensor) -> Tensor:
+        x, targets, scale, *rest = data
         model = functools.partial(evaluate, architecture, architecture.unflatten(flat))
         if substeps:
             y = fixed.solve(fixed.Problem(model, x, *rest), TABLEAUS[method], substeps)[1:]
@@ -25,9 +32,10 @@ def loss_and_gradient(
             y = model(x)
         return (scale * (y - targets)).square().mean()
 
+    loss = quadratic if _is_quadratic(data, substeps) else squared_error
     with torch.no_grad():
-        gradient, value = torch.func.grad_and_value(loss)(weights)
-    return value, gradient
+        gradient, found = torch.func.grad_and_value(loss)(weights)
+    return found.abs(), gradient
 
 
 def adam_steps(
@@ -50,7 +58,8 @@ def adam_steps(
     losses = weights.new_empty(len(rates))
     for step, rate in enumerate(rates):
         first = starts[(first_batch + step) % len(starts)]
-        batch = _minibatch(data, slice(first, first + batch_size))
+        rows = slice(first, first + batch_size)
+        batch = data if _is_quadratic(data, substeps) else _minibatch(data, rows)
         losses[step], gradient = loss_and_gradient(architecture, weights, batch, method, substeps)
         improved = losses[step] < best_loss
         best.copy_(torch.where(improved, weights, best))
@@ -61,6 +70,10 @@ def adam_steps(
         change = rate / (1 - power1.mul_(beta1)) * rate_scale * mean / spread
         weights -= torch.where(rate_scale == 0, 0, change)
     return losses
+
+
+def _is_quadratic(data: Sequence[Tensor], substeps: int) -> bool:
+    return substeps == 0 and len(data) == 4
 
 
 def _minibatch(data: Sequence[Tensor], rows: slice) -> list[Tensor]:
