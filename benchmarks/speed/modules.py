@@ -19,7 +19,7 @@ SWEEP = parsed(
     "pinet d3 n5 r6 b1 f64",
     "pinet d8 n3 r24 b1",
     "ccp d12 n2 r10 b1",
-    "pinet d64 n3 r128 b1",
+    "pinet d20 n3 r128 b1",
 )
 
 

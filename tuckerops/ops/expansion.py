@@ -46,7 +46,7 @@ def coefficients(architecture: Architecture, weights: Tensors) -> Tensor:
 
 
 def coefficient_jacobian(architecture: Architecture, weights: Tensors) -> Tensor:
-    """The derivative [o * M, P] of the flat coefficients by the flat weights: a float64 constant."""
+    """The derivative [o * M, P] of the flat coefficients by the flat weights, in float64."""
     architecture.check_expandable()
     weights = [weight.detach().double() for weight in weights]
     count = architecture.out_features * architecture.monomials

@@ -63,7 +63,7 @@ Data = Samples | Windows | Quadratic
 
 @dataclass(frozen=True)
 class AdamState:
-    """All that Adam carries between steps, on the weights' device, so a CUDA graph can replay it."""
+    """All that Adam carries between steps, on the weights' device, for a CUDA graph to replay."""
 
     vectors: Tensor  # weights, mean, mean square, best weights, rate scale
     scalars: Tensor  # best loss, beta1 and beta2 to the power of the steps taken

@@ -1,4 +1,4 @@
-"""Full-batch steps that never look at the samples, since their loss is quadratic in the coefficients."""
+"""Full-batch steps that skip the samples, whose loss is quadratic in the coefficients."""
 
 import torch
 
