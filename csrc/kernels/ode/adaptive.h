@@ -28,7 +28,7 @@ struct AdaptiveSolve {
     TK_ROWS(segments, shape.drives * kSegmentTerms);
     TK_ROWS(k, (shape.tableau.stages + 1) * shape.states);
     TK_ROWS(end, shape.states);
-    const AdaptiveSteps<Lane> steps{args.problem, args.tolerances};
+    AdaptiveSteps<Lane> steps(lane, args.problem, args.tolerances);
     const Value* y = state + kControlRows;
     if (args.first_round == 0) {
       steps.start(lane, state);
@@ -57,10 +57,7 @@ struct AdaptiveSolve {
     if (args.resume.data) lane.store(args.resume, 0, state, adaptive_rows(shape.states));
     lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
       const int status = args.status[sample] = static_cast<int>(lane.at(state[kStatus], slot));
-      const double stopped =
-          steps.time(0, sample) + steps.direction(sample) * steps.elapsed(lane, slot, state);
-      args.reached[sample] =
-          status == kSolved ? steps.time(args.problem.intervals, sample) : stopped;
+      args.reached[sample] = steps.reached(lane, slot, sample, state);
       if (status == kRunning) return;
       for (Index time = static_cast<Index>(lane.at(state[kNextTime], slot));
            time <= args.problem.intervals; ++time)
@@ -90,7 +87,8 @@ struct AdaptiveBackward {
     TK_ROWS(k, (shape.tableau.stages + 1) * shape.states);
     TK_ROWS(end, shape.states);
     TK_ROWS(gy, shape.states);
-    const AdaptiveSteps<Lane> steps{args.problem, args.tolerances};
+    TK_ROWS(gslope, shape.states);
+    AdaptiveSteps<Lane> steps(lane, args.problem, args.tolerances);
     const int slopes = shape.tableau.stages + 1;
     const auto forward = [&](Index round) TK_LAMBDA {
       Step<Value> step;
@@ -122,10 +120,20 @@ struct AdaptiveBackward {
                       }
                     });
       RungeKutta<Lane>::spread(lane, shape.tableau.stages, gend, step.h, gk);
-      RungeKutta<Lane>::reverse_slopes(lane, slopes, state + kControlRows, step, k, gk, gy, true);
+      // A first slope that was the last of the step before leaves its cotangent to that step.
+      const bool reused = shape.drives == 0 && round > 0;
+      const auto moved = step.h != Value(0);
+      TK_UNROLL for (int i = 0; i < shape.states; ++i) {
+        gk[(slopes - 1) * shape.states + i] += choose(moved, gslope[i], Value(0));
+        gk[i] += choose(moved, Value(0), gslope[i]);
+      }
+      RungeKutta<Lane>::reverse_slopes(lane, reused, slopes, state + kControlRows, step, k, gk, gy,
+                                       true);
+      TK_IF(shape.drives == 0) copy_rows(gslope, gk, shape.states);
     };
     steps.start(lane, state);
     zero_rows(gy, shape.states);
+    zero_rows(gslope, shape.states);
     reverse_steps(lane, args.tape, state, adaptive_rows(shape.states), args.tolerances.max_steps,
                   forward, reverse);
     if (!(shape.wanted & kWantsInput)) return;

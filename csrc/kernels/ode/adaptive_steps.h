@@ -16,11 +16,13 @@ struct Tolerances {
   Index max_steps;
 };
 
-// The state is these rows, then y, then the slope at y. The time since the start takes two rows,
-// because one float cannot add a small step to a long run.
+// The state is these rows, then y, then the slope at y. A time since the start takes two rows,
+// which add up to it, because one float cannot add a small step to a long run.
 enum ControlRow : int {
   kStatus,
-  kNextTime,
+  kNextTime,  // its index
+  kNext,
+  kNextLow,
   kElapsed,
   kElapsedLow,
   kProposal,
@@ -39,6 +41,16 @@ struct AdaptiveSteps {
 
   const Problem& problem;
   const Tolerances& tolerances;
+  Value direction, last[2];
+
+  TK_LANE_FN AdaptiveSteps(Lane& lane, const Problem& problem_, const Tolerances& tolerances_)
+      : problem(problem_), tolerances(tolerances_), direction(1) {
+    zero_rows(last, 2);
+    lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
+      if (time(problem.intervals, sample) < time(0, sample)) lane.at(direction, slot) = -1;
+      set_time(lane, slot, last, offset(problem.intervals, sample));
+    });
+  }
 
   TK_LANE_FN void start(Lane& lane, Value* state) const {
     TK_SHAPE;
@@ -63,6 +75,7 @@ struct AdaptiveSteps {
       lane.at(state[kProposal], slot) =
           static_cast<Real>(guess > 1e-30 ? lesser(guess, span) : 1e-6 * span);
       lane.at(state[kStatus], slot) = kRunning;
+      set_time(lane, slot, state + kNext, offset(1, sample));
     });
   }
 
@@ -74,27 +87,27 @@ struct AdaptiveSteps {
                           Value* k, Value* end, Output output) const {
     TK_SHAPE;
     const Value* y = state + kControlRows;
-    step.h = step.start = step.length = Value(0);
+    const auto running = state[kStatus] == Value(kRunning);
+    // A step stops at the last time or, where inputs are sampled, at the next one.
+    const Value room = greater(until(shape.drives > 0 ? state + kNext : last, state), Value(0));
+    const Value size = choose(running, lesser(state[kProposal], room), Value(0));
+    step.h = direction * size;
+    step.start = step.length = Value(0);
     step.segments = segments;
-    zero_rows(segments, shape.drives * kSegmentTerms);
-    lane.each_sample([&](int slot, Index sample)
-                         TK_LAMBDA { plan_step(lane, slot, sample, state, segments, step); });
+    TK_IF(shape.drives > 0) place_inputs(lane, state, segments, step);
     // An input may jump where a step ends, so the last slope is reused only without inputs.
     copy_rows(k, y + shape.states, shape.states);
     Rk::slopes(lane, shape.drives > 0 ? 0 : 1, shape.tableau.stages + 1, y, step, k);
     Rk::combine(lane, shape.tableau.stages, y, step.h, k, end);
 
     const Value error = squared_error(lane, y, end, step.h, k);
-    const auto accepted = (error <= Value(1)) & (state[kStatus] == Value(kRunning));
-    const Value taken = magnitude(step.h);
+    const auto accepted = (error <= Value(1)) & running;
     step.h = choose(accepted, step.h, Value(0));
-    emit(lane, state, choose(accepted, Value(1), Value(0)), step.h, output);
-    control(lane, state, taken, error, k);
-    bool running = false;
-    lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
-      running |= update_status(lane, slot, sample, round, magnitude(lane.at(step.h, slot)), state);
-    });
-    return running;
+    emit(lane, state, choose(accepted, size, Value(-1)), step.h, output);
+    control(lane, state, size, error, k);
+    add_time(state + kElapsed, magnitude(step.h));
+    state[kStatus] = choose(running, verdict(round, state), state[kStatus]);
+    return !everywhere(state[kStatus] != Value(kRunning));
   }
 
   static TK_LANE_FN void accept(Lane& lane, Value* state, const Value& h, const Value* k,
@@ -108,22 +121,40 @@ struct AdaptiveSteps {
     }
   }
 
-  static TK_LANE_FN double elapsed(Lane& lane, int slot, Value* state) {
-    return static_cast<double>(lane.at(state[kElapsed], slot)) + lane.at(state[kElapsedLow], slot);
+  TK_LANE_FN double reached(Lane& lane, int slot, Index sample, Value* state) {
+    if (lane.at(state[kStatus], slot) == kSolved) return time(problem.intervals, sample);
+    return time(0, sample) + lane.at(direction, slot) * elapsed(lane, slot, state);
   }
+
+ private:
+  static constexpr Real kClockResolution = static_cast<Real>(sizeof(Real) == 4 ? 3e-14 : 2e-15);
+  static constexpr Real kSmallest = static_cast<Real>(sizeof(Real) == 4 ? 1e-37 : 1e-300);
+  static constexpr int kOverflowCost = 8, kOverflowLimit = 400, kStiffLimit = 1000;
 
   TK_LANE_FN double time(Index index, Index sample) const {
     return problem.times.at<double>(index, sample, 0);
   }
 
-  TK_LANE_FN double direction(Index sample) const {
-    return time(problem.intervals, sample) < time(0, sample) ? -1 : 1;
+  static TK_LANE_FN double elapsed(Lane& lane, int slot, Value* state) {
+    return static_cast<double>(lane.at(state[kElapsed], slot)) + lane.at(state[kElapsedLow], slot);
   }
 
- private:
-  static constexpr double kClockResolution = sizeof(Real) == 4 ? 3e-14 : 2e-15;
-  static constexpr Real kSmallest = static_cast<Real>(sizeof(Real) == 4 ? 1e-37 : 1e-300);
-  static constexpr int kOverflowCost = 8, kOverflowLimit = 400, kStiffLimit = 1000;
+  static TK_LANE_FN void set_time(Lane& lane, int slot, Value* rows, double since_start) {
+    const Real high = lane.at(rows[0], slot) = static_cast<Real>(since_start);
+    lane.at(rows[1], slot) = static_cast<Real>(since_start - high);
+  }
+
+  // Knuth's two-sum: what rounding drops from the first row goes to the second.
+  static TK_LANE_FN void add_time(Value* rows, const Value& step) {
+    const Value sum = rows[0] + step, added = sum - rows[0];
+    const Value low = rows[1] + ((rows[0] - (sum - added)) + (step - added));
+    rows[0] = sum + low;
+    rows[1] = low - (rows[0] - sum);
+  }
+
+  static TK_LANE_FN Value until(const Value* rows, const Value* state) {
+    return (rows[0] - state[kElapsed]) + (rows[1] - state[kElapsedLow]);
+  }
 
   TK_LANE_FN double offset(Index index, Index sample) const {
     return magnitude(time(index, sample) - time(0, sample));
@@ -134,29 +165,19 @@ struct AdaptiveSteps {
            Value(static_cast<Real>(tolerances.relative)) * size;
   }
 
-  // A step stops at the last time or, where inputs are sampled, at the next one.
-  TK_LANE_FN Real room(Lane& lane, int slot, Index sample, Value* state) const {
+  TK_LANE_FN void place_inputs(Lane& lane, Value* state, Value* segments, Step<Value>& step) const {
     TK_SHAPE;
-    const Index stop =
-        shape.drives > 0 ? static_cast<Index>(lane.at(state[kNextTime], slot)) : problem.intervals;
-    return static_cast<Real>(greater(offset(stop, sample) - elapsed(lane, slot, state), 0.0));
-  }
-
-  TK_LANE_FN void plan_step(Lane& lane, int slot, Index sample, Value* state, Value* segments,
-                            Step<Value>& step) const {
-    TK_SHAPE;
-    if (lane.at(state[kStatus], slot) != kRunning) return;
-    const Real size = lesser(lane.at(state[kProposal], slot), room(lane, slot, sample, state));
-    lane.at(step.h, slot) = static_cast<Real>(direction(sample)) * size;
-    TK_IF(shape.drives > 0) {
+    zero_rows(segments, shape.drives * kSegmentTerms);
+    lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
+      if (lane.at(state[kStatus], slot) != kRunning) return;
       const Index interval = static_cast<Index>(lane.at(state[kNextTime], slot)) - 1;
       const double begin = offset(interval, sample), span = offset(interval + 1, sample) - begin;
       if (!(span > 0)) return;
       lane.at(step.start, slot) = static_cast<Real>((elapsed(lane, slot, state) - begin) / span);
-      lane.at(step.length, slot) = static_cast<Real>(size / span);
+      lane.at(step.length, slot) = static_cast<Real>(magnitude(lane.at(step.h, slot)) / span);
       TK_UNROLL for (int i = 0; i < shape.drives * kSegmentTerms; ++i) lane.at(segments[i], slot) =
           problem.segments.at<Real>(interval, sample, i);
-    }
+    });
   }
 
   // The mean square of the error estimate over what is allowed; NaN if the step overflowed.
@@ -174,31 +195,23 @@ struct AdaptiveSteps {
     return sum * Value(Real(1) / static_cast<Real>(shape.states));
   }
 
+  // `size` is negative where the step was refused.
   template <class Output>
-  TK_LANE_FN void emit(Lane& lane, Value* state, Value accepted, Value h, Output output) const {
+  TK_LANE_FN void emit(Lane& lane, Value* state, Value size, Value h, Output output) const {
     TK_SHAPE;
     TK_ROWS(weights, shape.tableau.stages + 1);
+    const Value final_index(static_cast<Real>(problem.intervals));
     while (true) {
-      Value index(-1), fraction(0);
-      bool found = false;
+      const Value ahead = greater(until(state + kNext, state), Value(0));
+      const auto due = (ahead <= size) & (state[kNextTime] <= final_index);
+      Value index = choose(due, state[kNextTime], Value(-1));
+      if (everywhere(index < Value(0))) return;
+      state[kNextTime] += choose(due, Value(1), Value(0));
       lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
-        if (lane.at(accepted, slot) == 0) return;
-        Real& next = lane.at(state[kNextTime], slot);
-        const Real size = magnitude(lane.at(h, slot));
-        if (next <= static_cast<Real>(problem.intervals)) {
-          const Real ahead = static_cast<Real>(offset(static_cast<Index>(next), sample) -
-                                               elapsed(lane, slot, state));
-          if (ahead <= size) {
-            lane.at(fraction, slot) = ahead;
-            lane.at(index, slot) = next++;
-            found = true;
-            return;
-          }
-        }
-        lane.at(accepted, slot) = 0;
+        const Index next = static_cast<Index>(lane.at(state[kNextTime], slot));
+        set_time(lane, slot, state + kNext, offset(lesser(next, problem.intervals), sample));
       });
-      if (!found) return;
-      fraction = choose(h == Value(0), Value(0), fraction / magnitude(h));
+      const Value fraction = choose(due & (Value(0) < size), ahead / size, Value(0));
       TK_UNROLL for (int j = 0; j <= shape.tableau.stages; ++j) {
         Value weight(0);
         TK_UNROLL for (int p = kDenseDegree - 1; p >= 0; --p) weight =
@@ -242,27 +255,17 @@ struct AdaptiveSteps {
         greater(state[kStiffness] + choose(near_limit, Value(2), Value(-1)), Value(0));
   }
 
-  TK_LANE_FN bool update_status(Lane& lane, int slot, Index sample, Index round, Real moved,
-                                Value* state) const {
-    Real& status = lane.at(state[kStatus], slot);
-    if (status != kRunning) return false;
-    const double now = elapsed(lane, slot, state) + moved,
-                 proposal = lane.at(state[kProposal], slot);
-    lane.at(state[kElapsed], slot) = static_cast<Real>(now);
-    lane.at(state[kElapsedLow], slot) = static_cast<Real>(now - static_cast<Real>(now));
-    const double steps_left = static_cast<double>(tolerances.max_steps - round - 1);
-    if (lane.at(state[kNextTime], slot) > static_cast<Real>(problem.intervals)) {
-      status = kSolved;
-    } else if (!(proposal > kClockResolution * now) ||
-               lane.at(state[kOverflows], slot) > kOverflowLimit) {
-      status = kBlewUp;
-    } else if (lane.at(state[kStiffness], slot) > kStiffLimit &&
-               offset(problem.intervals, sample) - now > 4 * proposal * steps_left) {
-      status = kStiff;
-    } else if (steps_left <= 0) {
-      status = kTooManySteps;
-    }
-    return status == kRunning;
+  // Each test overrules those before it.
+  TK_LANE_FN Value verdict(Index round, const Value* state) const {
+    const Index steps_left = tolerances.max_steps - round - 1;
+    const Value reach = Value(static_cast<Real>(4 * steps_left)) * state[kProposal];
+    const auto stiff = (Value(kStiffLimit) < state[kStiffness]) & (reach < until(last, state));
+    const auto advances = Value(kClockResolution) * state[kElapsed] < state[kProposal];
+    const auto finished = Value(static_cast<Real>(problem.intervals)) < state[kNextTime];
+    Value status = choose(stiff, Value(kStiff), Value(steps_left > 0 ? kRunning : kTooManySteps));
+    status =
+        choose(advances & (state[kOverflows] <= Value(kOverflowLimit)), status, Value(kBlewUp));
+    return choose(finished, Value(kSolved), status);
   }
 };
 

@@ -51,7 +51,7 @@ class FixedSteps {
       }
       zero_rows(gk, stages * shape.states);
       Rk::spread(lane, stages, gy, step_.h, gk);
-      Rk::reverse_slopes(lane, stages, y, step_, k, gk, gy,
+      Rk::reverse_slopes(lane, 0, stages, y, step_, k, gk, gy,
                          index > 0 || (shape.wanted & kWantsInput));
     };
     reverse_steps(lane, tape, y, shape.states, problem_.intervals * substeps_, forward, reverse);

@@ -73,8 +73,8 @@ struct RungeKutta {
     }
   }
 
-  // Takes the cotangents gk of the first `count` slopes back to the weights, and adds y's to gy.
-  static TK_STAGE void reverse_slopes(Lane& lane, int count, const Value* y,
+  // Takes the cotangents gk of slopes `first` to `count` back to the weights, and adds y's to gy.
+  static TK_STAGE void reverse_slopes(Lane& lane, int first, int count, const Value* y,
                                       const Step<Value>& step, const Value* k, Value* gk, Value* gy,
                                       bool wants_start) {
     TK_SHAPE;
@@ -83,6 +83,7 @@ struct RungeKutta {
     TK_ROWS(selected, kSelectsSlopes ? shape.states : 0);
     each_index<Lane::kUnrollsStages>(0, count, [&](int from_end) TK_LAMBDA {
       const int stage = count - 1 - from_end;
+      if (stage < first) return;
       Value* cotangent = kSelectsSlopes ? selected : gk + stage * shape.states;
       if constexpr (kSelectsSlopes) {
         TK_UNROLL for (int j = 0; j < count; ++j)
