@@ -17,7 +17,15 @@ if TYPE_CHECKING:
     import sympy
     from matplotlib.figure import Figure
 
-_PLAIN = ("parameters", "parameter_stderr", "verdict", "notes", "order", "interpolation")
+_PLAIN = (
+    "parameters",
+    "parameter_stderr",
+    "verdict",
+    "notes",
+    "order",
+    "interpolation",
+    "time_unit",
+)
 _ARRAYS = ("stderr", "holdout_error", "noise", "starts", "start_times", "scale")
 _DATA = ("times", "values", "inputs")
 
@@ -50,6 +58,7 @@ class Discovery:
         alternatives: the best model of each size, smallest first.
         times, values, inputs: the data, sorted: per trajectory [T], [T, C] and [T, inputs].
         scale: [S] each state's typical size, against which `simulate` controls its error.
+        time_unit: what dates were counted in, such as "day", where the command line read dates.
     """
 
     polynomial: Polynomial
@@ -69,6 +78,7 @@ class Discovery:
     values: list[np.ndarray]
     inputs: list[np.ndarray]
     scale: np.ndarray
+    time_unit: str | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
