@@ -73,9 +73,13 @@ class CpuBackend final : public Backend {
  public:
   void run(Host& host, const LaneLaunch& launch) override {
     const InstructionSet& isa = *active;
-    const Index item = byte_size(launch.dtype), tile = isa.tile_bytes / item;
+    // Threads share whole lanes, or single vectors where lanes are too few to go round evenly.
+    const Index slots = isa.vector_bytes / byte_size(launch.dtype);
+    const bool few = launch.samples <= 2 * kWideVectors * slots;
+    const Index tile = few ? slots : kWideVectors * slots;
     const Index tiles = (launch.samples + tile - 1) / tile;
-    const double work = 4.0 * static_cast<double>(tiles) * launch.model_cost * launch.evaluations;
+    const double work =
+        static_cast<double>(tiles * tile / slots) * launch.model_cost * launch.evaluations;
     const double useful = std::min(work / kWorkPerThread, static_cast<double>(tiles));
     const int workers = useful < 2 ? 1 : static_cast<int>(std::min<double>(useful, host.threads()));
 
@@ -119,9 +123,9 @@ class CpuBackend final : public Backend {
 
   // The expansion has one thread and doubles, where a lane kernel fills every slot of them all.
   Costs costs(const Host& host, Dtype dtype) const override {
-    const Index tile_bytes = active.load()->tile_bytes, slots = tile_bytes / byte_size(dtype);
-    const double parallelism = static_cast<double>(slots / 4) * host.threads();
-    return {15000 * parallelism, 1.25 * parallelism, (Index{16} << 20) / slots};
+    const Index slots = active.load()->vector_bytes / byte_size(dtype);
+    const double parallelism = static_cast<double>(slots) * host.threads();
+    return {15000 * parallelism, 1.25 * parallelism, (Index{16} << 20) / (kWideVectors * slots)};
   }
 
   Index rounds_per_launch(Host&, const LaneLaunch&) override { return 0; }

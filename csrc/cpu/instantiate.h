@@ -14,16 +14,19 @@ TK_STAGE void run_share(const LaneLaunch& launch, Share& share, Stack& stack) {
   constexpr int kTilesBetweenFolds = 256;
   const auto& args = *static_cast<const typename Kernel::Args*>(launch.args);
   Worker<Real> worker(launch, share, stack);
+  // A small model's time goes on its loops, which a second narrow lane would run again.
+  const int most_narrow = (launch.model_cost > 4000 ? 2 : 1) * Narrow::kSlots;
   for (Index first = share.first, tiles = 1; first < share.last && !worker.interrupted(); ++tiles) {
     const Index left = share.last - first;
-    if (left > Narrow::kSlots) {
+    if (left > most_narrow) {
       Wide lane(worker, first, static_cast<int>(tk::lesser<Index>(left, Wide::kSlots)));
       Kernel::run(lane, args);
+      first += Wide::kSlots;
     } else {
-      Narrow lane(worker, first, static_cast<int>(left));
+      Narrow lane(worker, first, static_cast<int>(tk::lesser<Index>(left, Narrow::kSlots)));
       Kernel::run(lane, args);
+      first += Narrow::kSlots;
     }
-    first += Wide::kSlots;
     if (Kernel::kGradients && tiles % kTilesBetweenFolds == 0) worker.fold_gradients();
   }
   if (Kernel::kGradients) worker.fold_gradients();
@@ -88,7 +91,6 @@ static double multiply_add(Dtype dtype, Index rounds) {
 }
 
 extern const InstructionSet kInstructionSet;
-const InstructionSet kInstructionSet{kName, kWideVectors * kVectorBytes, run_lanes, run_team,
-                                     multiply_add};
+const InstructionSet kInstructionSet{kName, kVectorBytes, run_lanes, run_team, multiply_add};
 
 }  // namespace tk::cpu::TK_ISA

@@ -2,11 +2,10 @@
 #pragma once
 
 #include "matrix.h"
+#include "single.h"
 #include "worker.h"
 
 namespace tk::cpu::TK_ISA {
-
-constexpr int kWideVectors = 4;
 
 // One thread's state for one launch.
 //
@@ -34,9 +33,11 @@ struct Worker {
     tape = stack.take(launch.tape_rows * kWideVectors * kVectorBytes);
     const double uses = static_cast<double>(share.last - share.first) * launch.evaluations;
     if (uses < 8 * kWideVectors * Ops::kSlots) return;
+    // The transpose costs little where there is only a sample or two.
+    const Index most_bytes = share.last - share.first > 2 ? kMostSpreadBytes : 2048 * kVectorBytes;
     for (int block = launch.shape->expanded ? kCoefficients : 0; block < kBlocks; ++block) {
       const Index bytes = launch.shape->block_size[block] * kVectorBytes;
-      if (!share.gradients[block] || bytes > kMostSpreadBytes) continue;
+      if (!share.gradients[block] || bytes > most_bytes) continue;
       spread[block] = static_cast<Vector*>(__builtin_memset(stack.take(bytes), 0, bytes));
     }
   }
@@ -112,12 +113,17 @@ class Lane {
   TK_FN void apply(const Map& map, const Value* in, Value* out) {
     const Real* bias =
         map.bias_block == kNoBlock ? nullptr : weights(map.bias_block, map.bias_offset);
+    if constexpr (kVectors == 1)
+      if (runs_along(map)) return along(map).apply(bias, in, packed(map).data()->slots(), out);
     multiply<false>(weights(map.block, map.offset), map.columns, 1, map.rows, map.columns, bias, in,
                     out);
   }
 
   template <bool kAdds>
   TK_FN void apply_transposed(const Map& map, const Value* g, Value* out) {
+    if constexpr (kVectors == 1)
+      if (runs_along(map))
+        return along(map).template apply_transposed<kAdds>(g, packed(map).data()->slots(), out);
     multiply<kAdds>(weights(map.block, map.offset), 1, map.columns, map.columns, map.rows, nullptr,
                     g, out);
   }
@@ -171,6 +177,15 @@ class Lane {
   TK_FN Real* gradient(int block) const {
     return static_cast<Real*>(worker_.share.gradients[block]);
   }
+
+  // With few rows or columns, packing and unpacking the sample would cost more than it saves.
+  TK_FN bool runs_along(const Map& map) const {
+    return count_ == 1 && map.columns >= tk::greater(kSlots, 16) && map.rows >= 4;
+  }
+  TK_FN SingleSample<Real> along(const Map& map) const {
+    return {weights(map.block, map.offset), map.rows, map.columns};
+  }
+  TK_FN Taken packed(const Map& map) { return take(map.columns / kSlots + 1); }
 
   static TK_FN Vector joined(const Value& value) {
     Vector sum = value.part[0];

@@ -6,6 +6,8 @@
 
 namespace tk::cpu {
 
+constexpr int kWideVectors = 4;  // in a lane; a batch's last few samples get a lane of one
+
 // A thread's working memory, taken and given back in stack order.
 struct Stack {
   static constexpr Index kAlignment = 64;
@@ -35,7 +37,7 @@ struct Share {
 
 struct InstructionSet {
   const char* name;
-  int tile_bytes;
+  int vector_bytes;
   void (*run_lanes)(const LaneLaunch&, Share&, Stack&);
   void (*run_team)(const TeamLaunch&, Index team);
   double (*multiply_add)(Dtype, Index rounds);  // returns the floating-point operations done
