@@ -125,7 +125,7 @@ class CSIDEstimator(BaseEstimator):
         weight = checked_weights(sample_weight, len(frame))
         target, about_target = self._encode_target(y, weight)
         frame, target, weight = frame[weight > 0], target[weight > 0], weight[weight > 0]
-        described = columns.describe(frame, names, self.nominal)
+        described = columns.describe(frame, names, self.nominal, columns.is_all_text(X))
         rows = Rows(columns.encode(frame, described), target, weight, self._classify).canonical()
         fitted = self._fit_rows(rows, described, progress or (lambda done: None))
         vars(self).pop("feature_names_in_", None)
@@ -215,12 +215,12 @@ class CSIDEstimator(BaseEstimator):
         names = [column.name for column in self.columns_]
         modes = columns.find_columns(inputs, names, "inputs")
         modes = modes or np.argsort(-self.importances_, kind="stable")[:_MOST_PANELS].tolist()
-        nominal = [self.columns_[mode].nominal for mode in modes]
+        shown = [self.columns_[mode] for mode in modes]
         if kind == "effects":
             label = "probability" if self._classify else "prediction"
-            return explain.figure([self.effect(mode) for mode in modes], nominal, label)
+            return explain.figure([self.effect(mode) for mode in modes], shown, label)
         curves = self.factor_curves()
-        return explain.figure([curves[names[mode]] for mode in modes], nominal, "factor")
+        return explain.figure([curves[names[mode]] for mode in modes], shown, "factor")
 
     def to_module(self, start: int = 0) -> CSID:
         """One start as a float64 module, with its draws side by side. Classes get probit scores.

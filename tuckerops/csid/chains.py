@@ -199,7 +199,7 @@ class SamplingChain(Chain):
     dtype = torch.float32
     _WARM_UP = 4  # sweeps before the curves say anything about their inputs
     _STIFFEST = 300.0
-    _QUIETEST = 1e-4  # the least noise, well above the rounding error of a float32 sweep
+    _QUIETEST = 1e-4  # the least noise, as a share of the terms that sum to a prediction
 
     def __init__(
         self,
@@ -243,7 +243,12 @@ class SamplingChain(Chain):
         if not self.classify:
             errors = self._average((target - self.fitted).square_()).cpu().double().numpy()
             variance = errors * samples / 2 / gamma(samples / 2, errors.shape)
-            self.deviation = np.sqrt(np.clip(variance, self._QUIETEST**2, 4))
+            self.deviation = np.maximum(np.sqrt(np.minimum(variance, 4)), self._least_noise())
+
+    def _least_noise(self) -> np.ndarray:
+        """Under this, float32 rounding outweighs the penalties and the factors run away."""
+        sizes = self.product.abs() @ self._tensor(np.abs(self.output.T))
+        return self._QUIETEST * np.maximum(sizes.amax(dim=0).cpu().numpy(), 1)
 
 
 CHAINS = {"sample": SamplingChain, "als": Chain, "paper": PaperChain}

@@ -23,14 +23,12 @@ def as_frame(X: Any) -> pd.DataFrame:
         return as_frame(pd.DataFrame({name: X[name].to_numpy() for name in X.columns}))
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
         X = np.asarray(X, dtype=object)  # or numbers beside text would become text
-    array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
-    frame = pd.DataFrame(array)
-    if array.dtype.kind in "US":
-        for name, column in frame.items():
-            parsed = pd.to_numeric(column, errors="coerce")
-            if (parsed.notna() | column.astype(str).str.lower().isin(["", "nan"])).all():
-                frame[name] = parsed
-    return frame
+    return pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
+
+
+def is_all_text(X: Any) -> bool:
+    """Whether X is an array that can only hold its numbers as text."""
+    return isinstance(X, np.ndarray) and X.dtype.kind in "US"
 
 
 def find_columns(wanted: Any, names: Sequence[str], argument: str) -> list[int]:
@@ -67,65 +65,84 @@ def _labels(column: pd.Series, name: str) -> tuple[np.ndarray, list[str]]:
     return codes, [_label(value) for value in distinct]
 
 
-def _is_numeric(column: pd.Series) -> bool:
+def _kind(column: pd.Series) -> str:
+    """One of "numbers", "dates", "durations" and "labels"."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return False
+        return "labels"
+    inferred = types.infer_dtype(column)
+    if inferred.startswith(("date", "timedelta")):
+        return "dates" if inferred.startswith("date") else "durations"
     if types.is_object_dtype(column):
-        known = column.dropna()
-        return _is_time(column) or all(isinstance(v, numbers.Number | np.bool_) for v in known)
-    return types.is_numeric_dtype(column) or _is_time(column)
+        numeric = all(isinstance(value, numbers.Number | np.bool_) for value in column.dropna())
+        return "numbers" if numeric else "labels"
+    return "numbers" if types.is_numeric_dtype(column) else "labels"
 
 
-def _is_time(column: pd.Series) -> bool:
-    return types.infer_dtype(column).startswith(("date", "timedelta"))
+def _parsed(column: pd.Series) -> pd.Series:
+    """Text as numbers, if all of it is numbers or blank."""
+    parsed = pd.to_numeric(column, errors="coerce")
+    blank = column.isna() | column.astype(str).str.lower().isin(["", "nan"])
+    return parsed if (parsed.notna() | blank).all() else column
 
 
-def _numbers(column: pd.Series, name: str) -> np.ndarray:
+def _numbers(column: pd.Series, name: str, kind: str) -> np.ndarray:
+    """Dates and durations are counted in days."""
+    if column.isna().all():
+        return np.full(len(column), np.nan)
     if types.is_complex_dtype(column):
         raise ValueError(f"Complex data not supported, in column {name!r} of X")
-    if _is_time(column):
-        if not types.infer_dtype(column).startswith("timedelta"):
-            column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    column = _parsed(column.astype(object)) if _kind(column) == "labels" else column
+    if _kind(column) != kind:
+        odd = column.dropna()
+        text = odd[pd.to_numeric(odd, errors="coerce").isna()]
+        example = (text if len(text) else odd).iloc[0]
+        raise ValueError(f"column {name!r} held {kind} in training, but now has '{example}'")
+    if kind == "dates":
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
+    if kind != "numbers":
         column = pd.to_timedelta(column) / pd.Timedelta(days=1)
-    try:
-        values = pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan)
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"column {name!r} of X held numbers in training: {error}") from error
+    values = pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan)
     if np.isinf(values).any():
-        raise ValueError(f"column {name!r} of X contains infinity; use NaN for a missing value")
+        raise ValueError(f"column {name!r} contains infinity; use NaN for a missing value")
     return values
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    categories: list[str] | None  # None for numbers
+    kind: str  # "numbers", "dates", "durations" or "labels"
+    categories: list[str] | None  # of labels
     nominal: bool
 
     @classmethod
     def describe(cls, column: pd.Series, name: str, nominal: bool) -> "Column":
-        if not nominal and _is_numeric(column):
-            return cls(name, None, False)
+        if not nominal and (kind := _kind(column)) != "labels":
+            return cls(name, kind, None, False)
         if not nominal and isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
-            return cls(name, [_label(value) for value in column.cat.categories], False)
+            return cls(name, "labels", [_label(value) for value in column.cat.categories], False)
         codes, labels = _labels(column, name)
         counts = np.bincount(codes[codes >= 0], minlength=len(labels))
         commonest = np.lexsort((np.array(labels, dtype=str), -counts))[:MAX_CATEGORIES]
-        return cls(name, sorted({labels[index] for index in commonest}), True)
+        return cls(name, "labels", sorted({labels[index] for index in commonest}), True)
 
     def encode(self, column: pd.Series) -> np.ndarray:
         if self.categories is None:
-            return _numbers(column, self.name)
+            return _numbers(column, self.name, self.kind)
         codes, labels = _labels(column, self.name)
         known = {label: code for code, label in enumerate(self.categories)}
         return np.array([*(known.get(label, np.nan) for label in labels), np.nan])[codes]
 
 
-def describe(frame: pd.DataFrame, names: Sequence[str], nominal: Any) -> list[Column]:
-    """`nominal` lists columns to treat as unordered categories, whatever their type."""
+def describe(frame: pd.DataFrame, names: Sequence[str], nominal: Any, parse: bool) -> list[Column]:
+    """`nominal` lists columns to treat as unordered categories, whatever their type.
+
+    With `parse`, any other column of text that reads as numbers is taken as numbers.
+    """
     forced = find_columns(nominal, names, "nominal")
     return [
-        Column.describe(column, name, index in forced)
+        Column.describe(
+            _parsed(column) if parse and index not in forced else column, name, index in forced
+        )
         for index, (name, (_, column)) in enumerate(zip(names, frame.items(), strict=True))
     ]
 

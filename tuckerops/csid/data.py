@@ -12,9 +12,7 @@ _MOST_REPEATS = 4  # on average, for whole-number weights to count as repeated r
 @dataclass(frozen=True)
 class Rows:
     x: np.ndarray  # [M, inputs], as `columns.encode` gives it
-    y: (
-        np.ndarray
-    )  # [M, outputs]: numbers, or with `classify` 1 for the row's class and 0 for others
+    y: np.ndarray  # [M, outputs]: numbers, or with `classify` 1 for the row's class and else 0
     weight: np.ndarray  # [M]
     classify: bool
 

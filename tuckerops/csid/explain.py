@@ -62,18 +62,21 @@ def components_by_size(start: Start) -> np.ndarray:
     return np.argsort(-size * np.sqrt(np.abs(variance)), kind="stable")
 
 
-def figure(curves: Sequence[pd.DataFrame], nominal: Sequence[bool], ylabel: str) -> "Figure":
+def figure(curves: Sequence[pd.DataFrame], columns: Sequence[Column], ylabel: str) -> "Figure":
     """A panel for each table, with a line for each of its first few columns."""
     from matplotlib.figure import Figure  # fitting should not wait for matplotlib
 
     across = min(len(curves), 4)
     down = -(-len(curves) // across)
     result = Figure(figsize=(max(3.2 * across, 6), 0.6 + 2.4 * down), layout="constrained")
-    for index, (table, unordered) in enumerate(zip(curves, nominal, strict=True)):
+    for index, (table, column) in enumerate(zip(curves, columns, strict=True)):
         panel = result.add_subplot(down, across, index + 1)
         named = not pd.api.types.is_numeric_dtype(table.index)
         at = np.arange(len(table)) if named else table.index
-        style = "o" if unordered else ".-" if len(table) <= _MOST_TICKS else "-"
+        if column.kind == "dates":
+            at = pd.to_datetime(at, unit="D")
+            panel.tick_params("x", labelrotation=45)
+        style = "o" if column.nominal else ".-" if len(table) <= _MOST_TICKS else "-"
         lines = panel.plot(at, table.to_numpy()[:, :_MOST_CURVES], style)
         if named:
             step = -(-len(table) // _MOST_TICKS)

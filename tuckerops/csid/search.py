@@ -113,4 +113,6 @@ def fit(
     outcomes = _in_parallel(
         final, list(map(_cost, picked)), n_jobs, lambda part: progress(done + (1 - done) * part)
     )
+    if not all(np.isfinite(outcome.start.table).all() for outcome in outcomes):
+        raise ValueError("the factors overflowed: raise rho, or scale the target nearer to 1")
     return Fit(outcomes, picked, search)

@@ -16,6 +16,7 @@ from tuckerops.ops.csid import first_rows, refresh
 
 _DRAWS = 16  # kept from each sampling chain; more would only make the model larger
 _BURN_IN = 0.4
+_TAIL = 0.2  # of the targets, at each end
 _CHUNK = 1 << 17  # products formed at a time, which then stay in the cache
 _MAX_SCRATCH = 1 << 28  # numbers in one mode's banded system
 
@@ -101,11 +102,15 @@ def _draw(chain: Chain) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _bounds(rows: Rows, sampling: bool) -> np.ndarray:
-    """Far from the data a draw is a product of guesses, and one wild draw would spoil the mean."""
+    """Far from the data a draw is a product of guesses, and one wild draw would spoil the mean.
+
+    The margin follows each tail's length, so there is none where the target piles up at a limit.
+    """
     if rows.classify or not sampling:
         return np.outer([-np.inf, np.inf], np.ones(rows.y.shape[1]))
-    margin = np.ptp(rows.y, axis=0) / 2
-    return np.stack([rows.y.min(axis=0) - margin, rows.y.max(axis=0) + margin])
+    least, low, high, most = np.quantile(rows.y, [0, _TAIL, 1 - _TAIL, 1], axis=0)
+    below, above = np.minimum([low - least, most - high], (most - least) / 2)
+    return np.stack([least - below, most + above])
 
 
 def run_start(

@@ -1,0 +1,1 @@
+"""CSID beside its published figures and its peers."""

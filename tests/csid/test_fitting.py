@@ -1,0 +1,156 @@
+"""What the methods learn, on functions whose answer is known."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import ndtr
+from sklearn.datasets import make_friedman1
+
+import tuckerops as tk
+from tuckerops.csid.levels import fit_levels
+
+# One candidate, so that there is no search.
+ONE = {"levels": 12, "difference": 1, "rho": 1.0, "mu": 1.0, "n_starts": 2, "sweeps": 60}
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def relative_error(model, x, y):
+    return np.sqrt(np.mean((model.predict(x) - y) ** 2)) / np.std(y)
+
+
+@pytest.mark.parametrize("kind", [tk.CSIDRegressor, tk.CSIDClassifier])
+@pytest.mark.parametrize("method", ["als", "paper"])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_objective_never_rises(kind, method, seed):
+    rng = np.random.default_rng(seed)
+    x = np.column_stack([rng.normal(size=(150, 3)), rng.integers(4, size=150)])
+    y = np.column_stack([x[:, 0] * x[:, 1], np.sin(x[:, 2]) + x[:, 3]])[:, : 1 + seed % 2]
+    y = y if kind is tk.CSIDRegressor else y[:, 0].clip(-(seed % 2), 1).round()
+    x[rng.random(x.shape) < 0.1] = np.nan
+    settings = ONE | {"rho": 1e-3, "mu": 0.01, "difference": 1 + seed // 2, "sweeps": 25}
+    model = kind(3, method=method, nominal=3, **settings).fit(x, y, rng.uniform(0.1, 2, 150))
+    assert np.diff(model.objective_).max() <= 1e-10 * model.objective_[0]
+    assert model.objective_[-1] < 0.99 * model.objective_[0]
+
+
+def test_the_paper_method_minimises_the_published_objective(rng):
+    x, weight = rng.integers(6, size=(200, 3)), rng.uniform(0.5, 1.5, 200)
+    y, weight = 10 + x[:, 0] * np.sin(x[:, 1]) + x[:, 2], weight / weight.mean()
+    model = tk.CSIDRegressor(2, method="paper", rho=1e-3, mu=0.1, nominal=2).fit(x, y, weight)
+    loss = np.mean(weight * (y - model.predict(x)) ** 2)
+    size = sum(np.square(factor).sum() for factor in model.factors_)
+    roughness = sum(np.square(np.diff(factor, axis=0)).sum() for factor in model.factors_[:2])
+    assert len(model.objective_) == 35
+    assert model.objective_[-1] == pytest.approx(loss + 1e-3 * size + 0.1 * roughness)
+
+
+@pytest.mark.parametrize(
+    ("settings", "tolerance"),
+    [({"method": "paper", "rank": 3, "rho": 1e-10, "mu": 0, "sweeps": 400}, 1e-3), ({}, 0.02)],
+    ids=["paper", "default"],
+)
+def test_a_planted_tensor_is_recovered_from_a_hundredth_of_it(settings, tolerance, rng):
+    factors = rng.uniform(0.2, 1.8, (5, 10, 3))
+    x = rng.integers(10, size=(3000, 5))
+    y = factors[np.arange(5), x].prod(axis=1).sum(axis=1)
+    model = tk.CSIDRegressor(nominal=range(5), **settings).fit(x[:1000], y[:1000])
+    assert relative_error(model, x[1000:], y[1000:]) < tolerance
+
+
+def test_a_product_of_signs_has_rank_one(rng):
+    x = rng.choice([-2, -1, 1, 2], (600, 5))
+    y = np.sign(x).prod(axis=1)
+    model = tk.CSIDRegressor(1, method="als", rho=1e-6, mu=1e-6).fit(x[:200], y[:200])
+    assert relative_error(model, x[200:], y[200:]) < 1e-3
+
+
+def test_a_sum_of_signs_has_at_most_the_rank_of_its_inputs(rng):
+    x = rng.choice([-2, -1, 1, 2], (600, 5))
+    y = np.sign(x).sum(axis=1)
+    model = tk.CSIDRegressor(5, method="als", rho=1e-6, mu=1e-6, sweeps=100).fit(x[:300], y[:300])
+    assert relative_error(model, x[300:], y[300:]) < 0.01
+
+
+def test_the_defaults_reach_the_noise_and_find_the_inputs_that_matter(rng):
+    x, y = make_friedman1(1500, 8, random_state=0)
+    model = tk.CSIDRegressor().fit(x[:500], y[:500] + rng.normal(size=500))
+    assert np.std(model.predict(x[500:]) - y[500:]) < 0.5
+    assert model.importances_[:5].min() > 5 * model.importances_[5:].max()
+
+
+@pytest.mark.parametrize("method", ["sample", "als", "paper"])
+def test_hundreds_of_inputs(method, rng):
+    """The paper's penalties cannot hold this many factors, so it is only asked to fit its rows."""
+    x = rng.normal(size=(1000, 1)) + rng.normal(size=(1000, 400))
+    y = x.mean(axis=1)
+    settings = ONE | {"levels": 3, "n_starts": 1, "sweeps": 15}
+    settings |= {"rho": 1e-4, "mu": 1e-2} if method == "paper" else {}
+    model = tk.CSIDRegressor(4, method=method, **settings).fit(x[:800], y[:800])
+    rows = slice(800) if method == "paper" else slice(800, None)
+    assert relative_error(model, x[rows], y[rows]) < 0.7
+
+
+def test_a_chain_that_could_fit_every_row_exactly_stays_bounded(rng):
+    """Nearly collinear inputs and little noise once let rounding errors drive the factors."""
+    hidden = rng.normal(size=(100, 3))
+    x = hidden @ rng.uniform(0, [1, 0.1, 0.1], (40, 3)).T
+    settings = ONE | {"levels": 32, "rho": 0.3, "mu": 0.1, "n_starts": 1, "sweeps": 500}
+    model = tk.CSIDRegressor(8, **settings).fit(x, hidden[:, 1])
+    assert np.abs(model.starts_[0].table).max() < 50
+    assert relative_error(model, x, hidden[:, 1]) < 0.05
+
+
+@pytest.mark.parametrize("method", ["sample", "als"])
+@pytest.mark.parametrize(("scale", "shift"), [(1e-150, 0), (1e150, 0), (3, 1e6)])
+def test_the_units_do_not_matter(method, scale, shift, rng):
+    x = rng.normal(size=(100, 2))
+    y = x[:, 0] * x[:, 1] + 0.1 * rng.normal(size=100)
+    model = tk.CSIDRegressor(4, method=method, **ONE)
+    expected = model.fit(x, y).predict(x)
+    found = model.fit(scale * x + shift, scale * y + shift).predict(scale * x + shift)
+    assert_allclose((found - shift) / scale, expected, atol=0.02)
+
+
+def test_outputs_of_unlike_sizes_are_all_fitted(rng):
+    x = rng.uniform(-1, 1, (600, 2))
+    y = np.column_stack([1e6 * x.prod(axis=1), 1e-6 * np.abs(x[:, 0]), np.full(600, 7.0)])
+    found = tk.CSIDRegressor(8, **ONE).fit(x[:400], y[:400]).predict(x[400:])
+    assert ((found - y[400:]).std(axis=0)[:2] < 0.1 * y.std(axis=0)[:2]).all()
+    assert_allclose(found[:, 2], 7)
+
+
+def test_weights_give_the_weighted_mean():
+    x, y = np.repeat([[0], [1]], 100, axis=0), np.tile([0.0, 1.0], 100)
+    weight = np.where(y == x[:, 0], 0.9, 0.1)
+    model = tk.CSIDRegressor(2, **ONE).fit(x, y, weight)
+    assert_allclose(model.predict([[0], [1]]), [0.1, 0.9], atol=0.03)
+
+
+def test_no_prediction_passes_a_limit_at_which_the_target_piles_up(rng):
+    x = rng.normal(size=(400, 2))
+    y = np.maximum(x.sum(axis=1), 0)
+    assert tk.CSIDRegressor(4, **ONE).fit(x[:200], y[:200]).predict(x).min() == 0
+
+
+def test_probabilities_are_near_the_true_ones(rng):
+    x = rng.uniform(-1, 1, (3000, 2))
+    chance = ndtr(3 * x[:, 0] * x[:, 1])
+    model = tk.CSIDClassifier(4, **ONE).fit(x, np.where(rng.random(3000) < chance, "yes", "no"))
+    assert np.abs(model.predict_proba(x)[:, 1] - chance).mean() < 0.04
+
+
+def test_lloyd_max_levels_of_a_gaussian_are_the_published_ones():
+    """Max, Quantizing for minimum distortion, table I."""
+    x = np.random.default_rng(0).normal(size=200_000)
+    levels = fit_levels(x, np.ones(len(x)), 4, "lloyd-max", ends=False)
+    assert_allclose(levels, [-1.510, -0.4528, 0.4528, 1.510], atol=0.02)
+
+
+def test_quantile_levels(rng):
+    x = rng.exponential(size=1001)
+    levels = fit_levels(x, np.ones(len(x)), 5, "quantile", ends=True)
+    assert_allclose(levels, np.quantile(x, [0, 0.25, 0.5, 0.75, 1]))
