@@ -1,6 +1,7 @@
 """Builds the extension. Its ops use PyTorch's stable ABI, so one binary serves torch 2.11 on."""
 
 import os
+import runpy
 from pathlib import Path
 
 import pybind11
@@ -38,4 +39,6 @@ ops = CppExtension(
 # Only the stable C interface is used, and that lives in this one library.
 ops.libraries = ["torch_cpu"]
 
-setup(ext_modules=[ops], cmdclass={"build_ext": BuildExtension})
+cuda = runpy.run_path("csrc/cuda/build.py")["extensions"](COMPILE_FLAGS)
+
+setup(ext_modules=[ops, *cuda], cmdclass={"build_ext": BuildExtension})

@@ -3,7 +3,13 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.cuda.devices import REAL_GPU
+
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on a real GPU, where there is one")
 
 
 @pytest.fixture(autouse=True)
@@ -11,7 +17,7 @@ def _seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+@pytest.fixture(params=["cpu", *REAL_GPU])
 def device(request):
     return torch.device(request.param)
 

@@ -116,9 +116,6 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void zero(Host&, void* memory, Index bytes) override {
-    std::fill_n(static_cast<char*>(memory), bytes, 0);
-  }
   bool serves(int, LaneKernel, Dtype, const Shape&) override { return true; }
 
   // The expansion has one thread and doubles, where a lane kernel fills every slot of them all.

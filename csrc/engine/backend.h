@@ -39,7 +39,6 @@ class Backend {
 
   virtual void run(Host& host, const LaneLaunch& launch) = 0;
   virtual void run(Host& host, const TeamLaunch& launch) = 0;
-  virtual void zero(Host& host, void* memory, Index bytes) = 0;
   virtual bool serves(int device, LaneKernel kernel, Dtype dtype, const Shape& shape) = 0;
   virtual Costs costs(const Host& host, Dtype dtype) const = 0;
 

@@ -1,30 +1,85 @@
 """Loads the CUDA extension when the first CUDA tensor arrives."""
 
+import ctypes
 import functools
 import importlib
 import importlib.util
+import os
+import sys
 import warnings
+from pathlib import Path
 from typing import Any
+
+import torch
 
 from tuckerops import _C
 
 _EXTENSION = "tuckerops._cuda"
+_DRIVER = "libcuda.so.1"
+_REBUILD = "pip install --no-build-isolation --force-reinstall --no-deps ."
 
 
 @functools.cache
 def load() -> bool:
     """Installs the CUDA back end. Without one it warns, once, and returns False."""
-    if importlib.util.find_spec(_EXTENSION) is None:
-        warnings.warn(
-            "tuckerops was built without its CUDA extension, so CUDA tensors run in plain PyTorch. "
-            "To build it, install a CUDA build of torch, then reinstall tuckerops with "
-            "`pip install --no-build-isolation --force-reinstall --no-deps .`",
-            stacklevel=2,
-        )
+    if obstacle := _obstacle():
+        warnings.warn(f"tuckerops runs CUDA tensors in plain PyTorch: {obstacle}", stacklevel=2)
         return False
-    _C.install_backend(True, importlib.import_module(_EXTENSION).backend())
+    extension = importlib.import_module(_EXTENSION)
+    _C.install_backend(True, extension.open_backend(_DRIVER, nvrtc_library(), str(cache_folder())))
     return True
 
 
 def facts() -> dict[str, Any]:
-    return {"extension_built": importlib.util.find_spec(_EXTENSION) is not None}
+    """What `build_info` says of CUDA. It starts no context on any device."""
+    obstacle = _obstacle()
+    return {
+        "extension_built": _is_built(),
+        "nvrtc": None if obstacle else _nvrtc_version(),
+        "devices": torch.cuda.device_count(),
+        "kernel_cache": str(cache_folder()),
+        "obstacle": obstacle,
+    }
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("TUCKEROPS_CACHE_DIR"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tuckerops")
+
+
+@functools.cache
+def nvrtc_library() -> str:
+    """The NVRTC that came with torch, or else the name under which the system may know it."""
+    major = torch.version.cuda.split(".")[0] if torch.version.cuda else "*"
+    for root in sys.path:
+        for library in Path(root).glob(f"nvidia/*/lib/libnvrtc.so.{major}"):
+            # NVRTC opens these by name, and its CUDA 13 wheels do not tell the loader where.
+            for builtins in library.parent.glob("libnvrtc-builtins.so.*"):
+                ctypes.CDLL(str(builtins.absolute()))
+            return str(library.absolute())
+    return f"libnvrtc.so.{major}" if torch.version.cuda else "libnvrtc.so"
+
+
+def _is_built() -> bool:
+    return importlib.util.find_spec(_EXTENSION) is not None
+
+
+def _nvrtc_version() -> str:
+    return importlib.import_module(_EXTENSION).nvrtc_version(nvrtc_library())
+
+
+def _obstacle() -> str | None:
+    """Why the fused kernels cannot run on a GPU, and what to do about it."""
+    if torch.version.hip:
+        return "its kernels are for NVIDIA GPUs, and this is a ROCm build of torch."
+    if not _is_built():
+        return (
+            "it was built without its CUDA extension. To build it, install a CUDA build of torch, "
+            f"then run `{_REBUILD}` in a checkout of tuckerops."
+        )
+    try:
+        _nvrtc_version()
+    except RuntimeError as error:
+        return f"NVRTC did not load ({error}). `pip install nvidia-cuda-nvrtc` provides it."
+    return None

@@ -1,0 +1,189 @@
+#include "backend.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "../engine/limits.h"
+#include "cache.h"
+#include "driver.h"
+
+namespace tk::cuda {
+namespace {
+
+using Queue = Driver::Queue;
+
+// The emulator runs on CPU tensors, whose device is -1.
+int ordinal(int device) { return std::max(device, 0); }
+
+// Cuts one allocation into aligned pieces.
+class Scratch {
+ public:
+  void request(void*& pointer, Index bytes) {
+    constexpr Index kAlignment = 256;
+    if (bytes == 0) return;
+    bytes_ = (bytes_ + kAlignment - 1) / kAlignment * kAlignment;
+    pieces_[count_++] = {&pointer, bytes_};
+    bytes_ += bytes;
+  }
+
+  Buffer allocate(Host& host) const {
+    const Buffer buffer = bytes_ ? host.allocate(bytes_) : nullptr;
+    for (int i = 0; i < count_; ++i)
+      *pieces_[i].first = static_cast<char*>(buffer.get()) + pieces_[i].second;
+    return buffer;
+  }
+
+ private:
+  std::pair<void**, Index> pieces_[kBlocks + 3];
+  int count_ = 0;
+  Index bytes_ = 0;
+};
+
+// Each block of the grid leaves a row of partial sums. Where there is just one, it is the result.
+ColumnSums place_partials(const LaneLaunch& launch, int parts, Index blocks, LaneFrame& frame,
+                          Scratch& scratch) {
+  ColumnSums sums{};
+  Index last_block = 0;
+  for (int i = 0; i <= kLoss; ++i) {
+    void* const totals = i == kLoss ? launch.loss : launch.gradients[i];
+    const Index rows = i == kLoss ? blocks * parts : blocks;
+    const Index columns = !totals ? 0 : i == kLoss ? 1 : launch.shape->block_size[i];
+    if (rows == 1) {
+      frame.partials[i] = totals;
+    } else {
+      scratch.request(frame.partials[i], rows * columns * byte_size(launch.dtype));
+      last_block += (columns + kWarp - 1) / kWarp;
+    }
+    sums.matrices[i] = {nullptr, totals, rows, columns, last_block};
+  }
+  return sums;
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const std::string& driver, const std::string& nvrtc, const std::string& cache)
+      : driver_(driver), compiler_(nvrtc), cache_(compiler_, cache) {}
+
+  void run(Host& host, const LaneLaunch& launch) override {
+    const int device = ordinal(host.device);
+    const std::optional<LaunchPlan> plan = plan_launch(launch.kernel, launch.dtype, *launch.shape,
+                                                       launch.samples, driver_.limits(device));
+    require(plan.has_value(), "this model is too large for the fused CUDA kernels");
+    const Queue queue(driver_, device, host.stream);
+    const Geometry geometry{plan->threads(), plan->shared_bytes()};
+    const Function kernel = launch.samples == 0
+                                ? Function{}
+                                : function(queue, geometry, lane_source, plan->specialisation);
+    const Index blocks =
+        blocks_per_part(*plan, launch.samples, launch.tape_rows, kernel.resident_blocks);
+
+    LaneFrame frame{{},
+                    {},
+                    nullptr,
+                    nullptr,
+                    launch.samples,
+                    launch.tape_rows,
+                    plan->parts,
+                    launch.shape->terms};
+    std::copy_n(launch.weights, kBlocks, frame.weights);
+    Scratch scratch;
+    ColumnSums sums = place_partials(launch, plan->parts, blocks, frame, scratch);
+    const Tuning& tuning = plan->tuning();
+    const Index warp_bytes = blocks * plan->parts * tuning.warps * byte_size(launch.dtype);
+    scratch.request(frame.sums, tuning.global_sums ? warp_bytes * plan->layout.sums : 0);
+    scratch.request(frame.tape, warp_bytes * launch.tape_rows * kWarp * tuning.slots);
+    const Buffer memory = scratch.allocate(host);
+
+    void* parameters[] = {&frame, const_cast<void*>(launch.args)};
+    queue.launch(kernel, blocks * plan->parts, geometry, parameters);
+    for (int i = 0; i <= kLoss; ++i) sums.matrices[i].values = frame.partials[i];
+    sum_columns(queue, launch.dtype, sums);
+  }
+
+  void run(Host& host, const TeamLaunch& launch) override {
+    const Queue queue(driver_, ordinal(host.device), host.stream);
+    const Geometry geometry{kTeamThreads, 0};
+    void* parameters[] = {const_cast<void*>(launch.args)};
+    queue.launch(function(queue, geometry, team_source, launch.kernel, launch.dtype), launch.teams,
+                 geometry, parameters);
+  }
+
+  void read(Host& host, void* to, const void* from, Index bytes) override {
+    Queue(driver_, ordinal(host.device), host.stream).read(to, from, bytes);
+  }
+
+  bool serves(int device, LaneKernel kernel, Dtype dtype, const Shape& shape) override {
+    return plan_launch(kernel, dtype, shape, 1, driver_.limits(ordinal(device))).has_value();
+  }
+
+  // Estimates, not measurements. An expansion is one block whose threads mostly wait for memory,
+  // while a lane kernel does about 50 multiply-adds per clock on each processor.
+  Costs costs(const Host& host, Dtype dtype) const override {
+    constexpr double kOverheadClocks = 6e4, kClocksPerStep = 4;
+    const double per_clock = (dtype == Dtype::kFloat32 ? 50 : 25) * limits(host).processors;
+    return {kOverheadClocks * per_clock, kClocksPerStep * per_clock, 8 << 10};
+  }
+
+  // Short enough that Ctrl-C is heard. A graph cannot wait for the host, so there it is unbounded.
+  Index rounds_per_launch(Host& host, const LaneLaunch& launch) override {
+    constexpr double kLaunchClocks = 3e8, kControlClocks = 2000, kClocksPerMultiplyAdd = 4;
+    constexpr Index kSamplesPerProcessor = 8 * kWarp;
+    if (Queue(driver_, ordinal(host.device), host.stream).capturing()) return 0;
+    const Index waves = 1 + launch.samples / (kSamplesPerProcessor * limits(host).processors);
+    const double round = kControlClocks + kMaxSlopes * kClocksPerMultiplyAdd * launch.model_cost;
+    return 16 + static_cast<Index>(kLaunchClocks / (round * static_cast<double>(waves)));
+  }
+
+ private:
+  struct Entry {
+    std::mutex loading;
+    Function function;
+  };
+
+  const DeviceLimits& limits(const Host& host) const {
+    return driver_.limits(ordinal(host.device));
+  }
+
+  // The kernel whose source is `write(inputs...)`. Only its own users wait while it compiles.
+  template <class Write, class... Inputs>
+  Function function(const Queue& queue, Geometry geometry, Write* write, const Inputs&... inputs) {
+    static_assert((std::has_unique_object_representations_v<Inputs> && ...));
+    std::string key = std::to_string(queue.device()) + ":";
+    (key.append(reinterpret_cast<const char*>(&inputs), sizeof inputs), ...);
+    std::unique_lock lock(entries_mutex_);
+    Entry& entry = entries_[key];
+    lock.unlock();
+    const std::lock_guard loading(entry.loading);
+    if (!entry.function.handle) {
+      const int architecture = driver_.limits(queue.device()).architecture;
+      entry.function =
+          queue.load(cache_.image(write(inputs...), architecture), kEntryName, geometry);
+    }
+    return entry.function;
+  }
+
+  void sum_columns(const Queue& queue, Dtype dtype, ColumnSums& sums) {
+    const Index blocks = sums.matrices[kLoss].last_block, rows = sums.matrices[0].rows;
+    if (blocks == 0) return;
+    const int threads = kWarp * static_cast<int>(std::clamp<Index>(rows / 2, 1, kWarp));
+    const Geometry geometry{threads, threads * static_cast<int>(sizeof(double))};
+    void* parameters[] = {&sums};
+    queue.launch(function(queue, geometry, column_sums_source, dtype), blocks, geometry,
+                 parameters);
+  }
+
+  Driver driver_;
+  const Compiler compiler_;
+  const KernelCache cache_;
+  std::mutex entries_mutex_;
+  std::unordered_map<std::string, Entry> entries_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_backend(const std::string& driver, const std::string& nvrtc,
+                                      const std::string& cache) {
+  return std::make_unique<CudaBackend>(driver, nvrtc, cache);
+}
+
+}  // namespace tk::cuda

@@ -1,0 +1,194 @@
+// What the launcher and the device code agree on: how a kernel is specialised, where it keeps
+// weights and gradient sums, and what it is passed.
+#pragma once
+
+#include "../kernels/shape.h"
+
+namespace tk::cuda {
+
+constexpr int kWarp = 32;
+constexpr int kVectorBytes = 16;
+constexpr int kTeamThreads = 256;
+constexpr int kMostTileSide = 5, kMostTileSums = 20;
+
+// Work that several blocks can share for the same samples. Each block takes one part.
+enum Parts : int { kWhole, kByOutput, kByTangents };
+
+// The launch plan's choices that are compiled in. All ints, so that a source can list them.
+struct Tuning {
+  int warps;        // per block
+  int slots;        // samples per thread
+  int parts;        // a Parts
+  int tangents;     // per part, with kByTangents
+  int held;         // bit b: each thread sums block b's gradient in registers
+  int global_sums;  // whether the warps' sums are too large for shared memory
+  int unrolls_groups, unrolls_stages;
+  int hoists_weights;  // whether the weights may stay in registers from one use to the next
+};
+
+// The shape that one block sees.
+TK_FN constexpr Shape part_shape(Choices choices, const Tuning& tuning) {
+  if (tuning.parts == kByOutput) choices.outputs = 1;
+  Shape shape = derive(choices);
+  if (tuning.parts == kByTangents) {
+    shape.terms = tuning.tangents;
+    shape.states = shape.outputs * (1 + tuning.tangents);
+  }
+  return shape;
+}
+
+// How a warp shares an outer product: `lane_rows` of its threads down and the others across, each
+// with `rows` × `columns` sums.
+struct Tiling {
+  int lane_rows, rows, columns;
+
+  TK_FN constexpr int pass_rows() const { return lane_rows * rows; }
+  TK_FN constexpr int pass_columns() const { return kWarp / lane_rows * columns; }
+};
+
+// A block of weights as `count` matrices. On the device each is stored column by column, with its
+// bias as a first column.
+struct Matrices {
+  int count, rows, columns;
+  int bias_block;
+  int weights, stride;  // the first one's offset in shared memory, and the next one's distance
+  int sums;             // the offset in a warp's sums, or -1 if no gradient is wanted
+  bool held;
+  Tiling tiling;
+
+  TK_FN constexpr int biased() const { return bias_block != kNoBlock; }
+  TK_FN constexpr int size() const { return rows * (biased() + columns); }
+};
+
+// Sizes are in numbers. The sums start with the loss and the held gradients.
+struct Layout {
+  Matrices matrices[kBlocks];
+  int weights;
+  int sums, held;    // per warp
+  int stage, pitch;  // a warp's memory for transposes, and the length of its rows
+
+  TK_FN constexpr int warp_share(const Tuning& tuning) const {
+    return stage + (tuning.global_sums ? 0 : sums);
+  }
+  TK_FN constexpr int shared(const Tuning& tuning) const {
+    return weights + tuning.warps * warp_share(tuning);
+  }
+};
+
+TK_FN constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
+TK_FN constexpr int round_up(int a, int b) { return divide_up(a, b) * b; }
+
+// The maps that kernels/models/ applies. A new model adds its blocks here.
+TK_FN constexpr Matrices matrices_of(const Shape& shape, int block) {
+  const auto of = [&](int rows, int columns, int bias_block = kNoBlock) {
+    const Index size = shape.block_size[block];
+    const int count = size ? static_cast<int>(size / (Index{rows} * columns)) : 0;
+    return Matrices{count, rows, columns, bias_block, 0, 0, -1, false, {}};
+  };
+  const int width = shape.rank[0];
+  if (block == kCoefficients) return of(shape.outputs, shape.monomials);
+  if (block == kFrame) return of(kFrameRows * shape.inputs, 1);
+  if (shape.kind == kTucker) {
+    if (block == kCore) return of(shape.core_rows, shape.core_columns);
+    if (block == kFactors)
+      return of(shape.total_rank, shape.inputs, shape.bias ? kFactorBias : kNoBlock);
+    if (block == kOutput) return of(shape.outputs, shape.output_rank);
+  } else if (shape.kind == kPiNet) {
+    if (block == kInputWeight) return of(width, shape.inputs, kInputBias);
+    if (block == kOutputWeight) return of(shape.outputs, width, kOutputBias);
+    if (block == kMixWeight) return of(width, width, kMixBias);
+  } else if (block == kDerivatives) {
+    return of(shape.outputs * shape.outputs, shape.lower_monomials);
+  }
+  return {0, 0, 0, kNoBlock, 0, 0, -1, false, {}};
+}
+
+// The cheapest tiling, where a vector load from shared memory costs eight multiply-adds.
+TK_FN constexpr Tiling tiling_of(int rows, int columns) {
+  Tiling best{};
+  int least = 0;
+  for (int lane_rows = 2; lane_rows < kWarp; lane_rows *= 2) {
+    for (int down = 1; down <= kMostTileSide; ++down) {
+      for (int across = 1; across <= kMostTileSide && down * across <= kMostTileSums; ++across) {
+        const Tiling tiling{lane_rows, down, across};
+        const int passes =
+            divide_up(rows, tiling.pass_rows()) * divide_up(columns, tiling.pass_columns());
+        const int cost = passes * (4 * down * across + 8 * (down + across) + 1);
+        if (least && cost >= least) continue;
+        best = tiling;
+        least = cost;
+      }
+    }
+  }
+  return best;
+}
+
+TK_FN constexpr bool wants(const Shape& shape, int block) {
+  return block != kNoBlock && (shape.wanted >> block & 1);
+}
+
+TK_FN constexpr void place_sums(Layout& layout, const Shape& shape, const Tuning& tuning,
+                                bool held) {
+  for (int block = 0; block < kBlocks; ++block) {
+    Matrices& each = layout.matrices[block];
+    const bool wanted = wants(shape, block) || wants(shape, each.bias_block);
+    if (!each.count || !wanted || (tuning.held >> block & 1) != held) continue;
+    each.sums = layout.sums;
+    each.held = held;
+    layout.sums += each.count * each.size();
+    if (held) continue;
+    each.tiling = tiling_of(each.rows, each.biased() + each.columns);
+    const int rows = round_up(each.rows, each.tiling.pass_rows()) + each.tiling.pass_columns();
+    layout.stage = greater(layout.stage, rows * layout.pitch);
+  }
+}
+
+// The shape must be small enough for a launch plan to exist, so that these sizes fit an int.
+TK_FN constexpr Layout layout_of(const Shape& shape, const Tuning& tuning, bool gradients,
+                                 int real_bytes) {
+  constexpr int kMostStagedItems = 15;
+  const int vector = kVectorBytes / real_bytes, samples = kWarp * tuning.slots;
+  Layout layout{};
+  for (int block = 0; block < kBlocks; ++block) {
+    Matrices& each = layout.matrices[block] = matrices_of(shape, block);
+    each.weights = layout.weights;
+    each.stride = round_up(each.size(), vector);
+    layout.weights += each.count * each.stride;
+  }
+  // Rows one vector longer than a multiple of the banks start in different banks.
+  layout.pitch = samples + vector;
+  layout.stage = samples * lesser(greater(shape.inputs, shape.outputs), kMostStagedItems);
+  if (!gradients) return layout;
+  layout.sums = 1;
+  place_sums(layout, shape, tuning, true);
+  layout.held = layout.sums;
+  place_sums(layout, shape, tuning, false);
+  layout.sums = round_up(layout.sums, vector);
+  layout.stage = greater(layout.stage, lesser(layout.held, kWarp) * (kWarp + vector));
+  return layout;
+}
+
+constexpr int kLoss = kBlocks;  // after the blocks, in arrays of sums
+
+// A lane kernel's first parameter. Block i takes part i % parts.
+struct LaneFrame {
+  const void* weights[kBlocks];
+  void* partials[kBlocks + 1];  // [blocks, the part's size] for each wanted gradient, and the loss
+  void* sums;                   // [warps, Layout::sums], with Tuning::global_sums
+  void* tape;                   // [warps, tape_rows, kWarp] lane values
+  Index samples, tape_rows;
+  int parts;
+  int terms;  // of a sensitivity solve, in all of its parts
+};
+
+// The column sums of a few matrices. A block takes kWarp columns of one of them.
+struct ColumnSums {
+  struct Matrix {
+    const void* values;
+    void* totals;
+    Index rows, columns;
+    Index last_block;  // one past the blocks that work on it
+  } matrices[kBlocks + 1];
+};
+
+}  // namespace tk::cuda

@@ -1,0 +1,238 @@
+#include "plan.h"
+
+#include <algorithm>
+
+namespace tk::cuda {
+namespace {
+
+// Registers for rows and held sums. The rest of a thread's 255 go to addresses and loop counters.
+constexpr Index kRegisters = 200;
+// What a kernel may use where it has the choice, so that more warps stay resident.
+constexpr Index kModestRegisters = 112;
+// Past these, matrix products win: the rows live in local memory, or the code takes too long to
+// compile and overflows the instruction cache.
+constexpr Index kMostRowRegisters = 768, kMostUnrolled = 3600;
+constexpr Index kSmallModel = 128;  // weights, for which every loop is worth unrolling
+constexpr int kMostSlots = 4, kMostTangents = 4;
+constexpr int kBusyWarps = 16;  // per processor
+constexpr Index kMostScratchBytes = Index{512} << 20;
+
+Index factor_weights(const Shape& shape) {
+  Index count = 0;
+  for (int block = 0; block < kModelBlocks; ++block) count += shape.block_size[block];
+  return count;
+}
+
+// The weights of the model that most samples go through.
+Index hot_weights(const Shape& shape) {
+  if (shape.sensitivities) return shape.block_size[kCoefficients] + shape.block_size[kDerivatives];
+  return shape.monomials ? shape.block_size[kCoefficients] : factor_weights(shape);
+}
+
+// The multiply-adds that one pass through the model spells out, with its groups or layers in a
+// loop.
+Index unrolled_weights(const Shape& shape) {
+  const Index polynomial = shape.block_size[kCoefficients];
+  if (shape.kind == kPolynomial) return hot_weights(shape);
+  const bool tucker = shape.kind == kTucker;
+  const Index output = tucker ? shape.block_size[kOutput] : shape.block_size[kOutputWeight];
+  return polynomial + output +
+         (factor_weights(shape) - output) / (tucker ? shape.groups : shape.degree);
+}
+
+// The lane values that a pass through the model keeps at once, roughly.
+Index model_rows(const Shape& shape, bool backward) {
+  const Index ends = (Index{shape.inputs} + shape.outputs) * (backward ? 2 : 1);
+  // Monomials of the top degree are used as they are made, unless they are used twice.
+  Index rows = shape.lower_monomials + (backward ? shape.monomials : 0);
+  if (shape.sensitivities) rows = shape.monomials + Index{shape.outputs} * shape.outputs;
+  if (shape.kind == kTucker)
+    rows = std::max<Index>(rows, Index{shape.product_rows} + shape.partial_rows +
+                                     (shape.total_rank + shape.output_rank) * (backward ? 2 : 1));
+  if (shape.kind == kPiNet)
+    rows = std::max<Index>(rows, Index{shape.rank[0]} * (backward ? shape.degree + 2 : 3));
+  return ends + rows;
+}
+
+// The same for the integrator around it, counting its 64-bit counters and clocks.
+Index solver_rows(LaneKernel kernel, const Shape& shape) {
+  const Index slopes = shape.tableau.stages + is_adaptive(kernel);
+  const Index step = (slopes + 2) * shape.states + shape.drives * kSegmentTerms;
+  switch (kernel) {
+    case LaneKernel::FixedSolve:
+      return step + 8;
+    case LaneKernel::FixedBackward:
+    case LaneKernel::WindowLoss:
+      return 2 * step + 32;
+    case LaneKernel::AdaptiveSolve:
+      return step + 40;
+    case LaneKernel::AdaptiveBackward:
+      return 2 * step + 72;
+    default:
+      return 0;
+  }
+}
+
+class Planner {
+ public:
+  Planner(LaneKernel kernel, Dtype dtype, const Shape& shape, Index samples,
+          const DeviceLimits& limits)
+      : kernel_(kernel),
+        dtype_(dtype),
+        gradients_(has_gradients(kernel)),
+        words_(byte_size(dtype) / 4),
+        whole_(shape),
+        samples_(samples),
+        limits_(limits) {}
+
+  std::optional<LaunchPlan> plan() {
+    Choices choices = whole_;
+    if (whole_.sensitivities) {
+      choices.terms = 0;
+      split_tangents();
+    }
+    if (!fits(part_shape(whole_, tuning_))) return std::nullopt;
+    if (splits_outputs()) tuning_.parts = kByOutput;
+    const Shape shape = part_shape(whole_, tuning_);
+    tuning_.held = gradients_ && can_hold(shape) ? hot_blocks(shape) : 0;
+    const bool small = hot_weights(shape) <= kSmallModel;
+    tuning_.unrolls_groups = !shape.expanded && (small || tuning_.held);
+    tuning_.unrolls_stages = small && !shape.expanded && kernel_ == LaneKernel::FixedSolve;
+    tuning_.hoists_weights =
+        !gradients_ && !shape.expanded &&
+        hot_weights(shape) * words_ + row_registers(shape) <= kRegisters * 3 / 4;
+    for (tuning_.slots = most_slots(shape); tuning_.slots > 0; tuning_.slots /= 2)
+      if (const std::optional<Layout> layout = fit_shared_memory(shape))
+        return LaunchPlan{{kernel_, dtype_, choices, tuning_}, *layout, parts()};
+    return std::nullopt;
+  }
+
+ private:
+  Index row_registers(const Shape& shape) const {
+    return (model_rows(shape, gradients_) + solver_rows(kernel_, shape)) * words_;
+  }
+
+  bool fits(const Shape& shape) const {
+    return row_registers(shape) <= kMostRowRegisters && unrolled_weights(shape) <= kMostUnrolled &&
+           hot_weights(shape) * words_ * 4 <= limits_.shared_per_block &&
+           factor_weights(shape) * words_ * 4 <= limits_.shared_per_block;
+  }
+
+  int parts() const {
+    if (tuning_.parts == kByTangents)
+      return divide_up(whole_.outputs + whole_.terms, tuning_.tangents);
+    return tuning_.parts == kByOutput ? whole_.outputs : 1;
+  }
+
+  bool keeps_busy(Index samples_per_warp) const {
+    return samples_ * parts() >= samples_per_warp * kBusyWarps * limits_.processors;
+  }
+
+  void split_tangents() {
+    tuning_.parts = kByTangents;
+    tuning_.tangents = kMostTangents;
+    while (tuning_.tangents > 1 && row_registers(part_shape(whole_, tuning_)) > kRegisters)
+      --tuning_.tangents;
+  }
+
+  // Outputs with weights of their own need no common work, unless the input's gradient adds them.
+  bool splits_outputs() const {
+    const bool own_factors =
+        whole_.kind == kTucker && !whole_.shared_factors && !whole_.output_rank;
+    if (!(own_factors || whole_.kind == kPolynomial) || whole_.outputs == 1) return false;
+    if (solver_rows(kernel_, whole_) > 0 || (whole_.wanted & kWantsInput)) return false;
+    // Blocks that write one output each waste bandwidth, which only a small batch has to spare.
+    if (!gradients_)
+      return !whole_.monomials && hot_weights(whole_) > kSmallModel && !keeps_busy(kWarp);
+    if (can_hold(whole_)) return false;
+    // Each part would repeat the monomials, which pays only if it can then hold its gradient.
+    Tuning split = tuning_;
+    split.parts = kByOutput;
+    return !whole_.monomials || can_hold(part_shape(whole_, split));
+  }
+
+  static int hot_blocks(const Shape& shape) {
+    return shape.monomials ? 1 << kCoefficients : (1 << kModelBlocks) - 1;
+  }
+
+  bool can_hold(const Shape& shape) const {
+    // The factors behind an expansion are staged, which takes a tile and its operands.
+    const Index staging = shape.expanded ? 2 * kMostTileSums : 0;
+    return (hot_weights(shape) + staging) * words_ + row_registers(shape) <= kRegisters;
+  }
+
+  // Several samples per thread share each load of a weight.
+  int most_slots(const Shape& shape) const {
+    if (tuning_.hoists_weights || is_adaptive(kernel_) || shape.sensitivities) return 1;
+    const Index besides = tuning_.held ? hot_weights(shape) : gradients_ ? 2 * kMostTileSums : 0;
+    int slots = 1;
+    for (int more = 2; more <= (gradients_ ? 2 : kMostSlots); more *= 2) {
+      const Index registers = besides * words_ + more * row_registers(shape);
+      if (registers <= (more == 2 ? kRegisters : kModestRegisters) && keeps_busy(more * kWarp) &&
+          more * unrolled_weights(shape) <= kMostUnrolled * 2 / 3)
+        slots = more;
+    }
+    return slots;
+  }
+
+  // Takes the block size and the place for sums that keep the most warps resident.
+  std::optional<Layout> fit_shared_memory(const Shape& shape) {
+    constexpr int kReservedBytes = 1024, kEnoughWarps = 8;
+    const int real_bytes = static_cast<int>(byte_size(dtype_));
+    const Layout layout = layout_of(shape, tuning_, gradients_, real_bytes);
+    int most = 0;
+    Tuning trial = tuning_;
+    for (trial.global_sums = 0; trial.global_sums <= gradients_ && most < 4; ++trial.global_sums) {
+      for (const int warps : {4, 8, 2, 1}) {
+        trial.warps = warps;
+        const int bytes = layout.shared(trial) * real_bytes;
+        const int blocks = std::max(1, limits_.shared_per_processor / (bytes + kReservedBytes));
+        const int resident = std::min(kEnoughWarps, blocks * warps);
+        if (bytes > limits_.shared_per_block || resident <= most) continue;
+        most = resident;
+        tuning_ = trial;
+      }
+    }
+    return most ? std::optional(layout) : std::nullopt;
+  }
+
+  const LaneKernel kernel_;
+  const Dtype dtype_;
+  const bool gradients_;
+  const Index words_;  // registers per number
+  const Shape& whole_;
+  const Index samples_;
+  const DeviceLimits& limits_;
+  Tuning tuning_{};
+};
+
+}  // namespace
+
+bool has_gradients(LaneKernel kernel) {
+#define TK_ENTRY(Kernel) Kernel::kGradients,
+  constexpr bool kByKernel[] = {TK_LANE_KERNELS(TK_ENTRY)};
+#undef TK_ENTRY
+  return kByKernel[static_cast<int>(kernel)];
+}
+
+bool is_adaptive(LaneKernel kernel) {
+  return kernel == LaneKernel::AdaptiveSolve || kernel == LaneKernel::AdaptiveBackward;
+}
+
+std::optional<LaunchPlan> plan_launch(LaneKernel kernel, Dtype dtype, const Shape& shape,
+                                      Index samples, const DeviceLimits& limits) {
+  return Planner(kernel, dtype, shape, samples, limits).plan();
+}
+
+Index blocks_per_part(const LaunchPlan& plan, Index samples, Index tape_rows, Index resident) {
+  const Tuning& tuning = plan.tuning();
+  const Index block_samples = Index{plan.threads()} * tuning.slots;
+  const Index scratch =
+      tape_rows * block_samples + Index{plan.layout.sums} * (1 + tuning.global_sums * tuning.warps);
+  const Index affordable =
+      kMostScratchBytes / std::max<Index>(1, scratch * byte_size(plan.specialisation.dtype));
+  const Index most = std::max<Index>(1, std::min(resident, affordable) / plan.parts);
+  return std::min(most, (samples + block_samples - 1) / block_samples);
+}
+
+}  // namespace tk::cuda

@@ -1,0 +1,80 @@
+"""What the launcher asks of the driver, as the emulator sees it."""
+
+import math
+
+import pytest
+import torch
+
+from tests.cuda.cases import (
+    DOUBLE,
+    SHARED,
+    SINGLE,
+    SMALL,
+    WIDE,
+    check_model,
+    random_weights,
+    rotate,
+)
+from tuckerops import ops
+from tuckerops.ops import Architecture
+from tuckerops.ops.methods import SOLVED
+
+
+def test_only_an_adaptive_solve_waits_for_the_device(emulate):
+    controls = emulate()
+    check_model(SMALL, torch.randn(700, 3))
+    y0, t = torch.randn(5, 3), torch.tensor([0, 0.1])
+    ops.runge_kutta(SMALL, random_weights(SMALL, SINGLE), y0.requires_grad_(), t).sum().backward()
+    assert controls.launches > 4
+    assert controls.waits == 0
+
+
+def test_a_long_solve_resumes_over_several_launches(emulate):
+    controls = emulate()
+    _, sine, status = rotate(2000, rtol=1e-13, atol=1e-13)
+    assert controls.launches == controls.waits > 1
+    assert status == SOLVED
+    assert sine.item() == pytest.approx(math.sin(2000), abs=1e-7)
+
+
+def test_sensitivities_take_one_kernel_for_any_terms(emulate, tmp_path):
+    controls = emulate(tmp_path)
+    (coefficients,) = random_weights(Architecture.polynomial(1, 1, 2), SINGLE)
+    for terms in (None, [], [2, 0]):
+        ops.sensitivities(coefficients, 2, torch.randn(3, 1), torch.tensor([0, 0.1]), terms=terms)
+    assert (controls.launches, controls.compilations) == (3, 1)
+
+
+def test_sums_that_do_not_fit_shared_memory(emulate, extension):
+    limits = (90, 2, 40 << 10, 41 << 10)
+    plan = extension.describe("EvaluateBackward", False, WIDE.code, 300, limits, wants_input=True)
+    assert plan["global_sums"]
+    emulate(shared_bytes=limits[2])
+    check_model(WIDE, torch.randn(300, 5))
+
+
+def test_a_capture_compiles_and_solves_without_waiting(emulate):
+    controls = emulate(capturing=1)
+    assert rotate(1)[2] == SOLVED
+    assert (controls.launches, controls.waits) == (1, 0)
+
+
+def test_a_gpu_newer_than_nvrtc_gets_ptx(emulate):
+    emulate(architecture=120)
+    check_model(SMALL, torch.randn(5, 3))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"fails_launches": 1}, "launching a kernel"), ({"architecture": 70}, "sm_70")],
+)
+def test_errors_are_raised(emulate, settings, message):
+    emulate(**settings)
+    with pytest.raises(RuntimeError, match=message):
+        check_model(SMALL, torch.randn(5, 3))
+
+
+def test_the_comparison_fails_without_barriers(emulate):
+    emulate(skips_warp_barriers=1)
+    with pytest.raises(AssertionError, match="not close"):
+        check_model(SHARED, torch.randn(130, 6, dtype=DOUBLE))
