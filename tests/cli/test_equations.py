@@ -153,6 +153,21 @@ def test_simulate_reports_its_error_against_a_file(cli, saved):
     assert errors == near({"x": 0, "y": 0.5 * (80 / 81) ** 0.5})
 
 
+def test_dates_are_simulated_in_the_unit_that_was_fitted(cli, saved):
+    write("dated.csv", {"date": pd.Timestamp("2024-01-20") + pd.to_timedelta(T, "h"), **SPIRAL})
+    cli.ok("discover", "dated.csv", "--degree", 1, "--time-unit", "h", "--out", "hours.tk")
+    follow = ["--data", "dated.csv", "--json"]
+    assert cli.ok("simulate", "hours.tk", *follow).json["rmse"] == near({"x": 0, "y": 0})
+    assert "--time-unit" in cli.refuses("simulate", saved, *follow)
+    assert cli.ok("simulate", saved, *follow, "--time-unit", "h").json["rmse"]["x"] == near(0)
+
+
+def test_a_start_that_the_file_lacks_can_be_given(cli, saved):
+    follow = ["--data", write("x.csv", {"t": T, "x": SPIRAL["x"]}), "--json"]
+    assert "x.csv does not give the start of 'y'" in cli.refuses("simulate", saved, *follow)
+    assert cli.ok("simulate", saved, *follow, "--start", "y=0").json["rmse"] == near({"x": 0})
+
+
 def test_simulate_takes_models_and_polynomials(cli):
     square = tk.Polynomial([[2]], [[1.0]], ["x"])
     for model in (square, tk.TuckerNet.from_polynomial(square)):

@@ -199,7 +199,18 @@ def test_offsets_clocks_and_ambiguous_dates(read):
         timeline(read("t,x\n2024-02-28,1\n2024-02-30,2\n2024-03-01,2\n"))
 
 
+def test_a_clock_runs_past_midnight_but_unsorted_times_do_not(read):
+    def seconds(*clocks):
+        return timeline(read("t,x\n" + "".join(f"{clock},1\n" for clock in clocks))).times.tolist()
+
+    assert seconds("23:59:40", "23:59:50", "00:00:05", "00:00:15") == [0, 10, 25, 35]
+    assert seconds("23:00:00", "23:00:10", "01:00:00") == [79200, 79210, 0]
+    assert seconds("10:00:00", "20:00:00", "15:00:00") == [0, 36000, 18000]
+
+
 def test_which_column_is_time(read):
+    assert timeline(read(",age,x\n0,0.5,9\n1,1,3\n2,1.5,2\n")).time == "age"
+    assert timeline(read("step,x,y\n0,0.5,9\n1,1,3\n2,1.2,2\n")).time == "step"
     assert timeline(read("T,x,Time (s)\n3,1,0\n1,2,1\n2,3,2\n")).time == "Time (s)"
     assert timeline(read("z,x\n2,1\n0,2\n1,3\n")).time == "z"
     with pytest.raises(ValueError, match="may not be the time"):
@@ -212,6 +223,7 @@ def test_experiments_are_never_merged_silently(read):
     with pytest.raises(ValueError, match="--experiment 'flask'"):
         timeline(read("t,flask,x\n" + body))
     assert len(timeline(read("t,flask,x\n" + body, "--experiment", "flask")).groups) == 2
+    assert len(timeline(read("t,trial,x\n" + body + "6,two,1\n")).groups) == 2
     with pytest.raises(ValueError, match="starts again on line 8"):
         timeline(read("t,x\n" + re.sub(",[12],", ",", body)))
 

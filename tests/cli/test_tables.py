@@ -93,6 +93,16 @@ def test_the_output_keeps_the_file_s_separator_and_decimal_mark(cli, model):
     assert rmse(result["predicted sag"], new["sag"]) < 0.05
 
 
+def test_case_matters_only_where_the_training_rows_use_it(cli):
+    gains = {"Aa": 0, "AA": 10, "wild": 20}
+    frame = pd.DataFrame({"gene": list(gains) * 10, "size": list(gains.values()) * 10})
+    fitted = cli.ok("fit", write(frame), "--target", "size", *QUICK, "--holdout", 0, "--out", "m")
+    assert "'Aa' and 'AA' count as different labels" in fitted.err
+    outcome = cli.ok("predict", "m", write(pd.DataFrame({"gene": ["Aa", "AA", "WILD.", "aa"]})))
+    assert table(outcome)["predicted size"].tolist() == pytest.approx([0, 10, 20, 10], abs=0.5)
+    assert outcome.err.endswith("averaged over the training rows: 'aa'\n")
+
+
 def test_doubtful_inputs_are_predicted_and_counted(cli, model):
     rows = {"span (m)": [0.5, 0.5, np.nan, 500], "wood": ["elm", None, "oak", "oak"]}
     outcome = cli.ok("predict", model, write(pd.DataFrame(rows).assign(sag="tbd")), "--json")
@@ -179,6 +189,9 @@ def test_predict_refuses(cli, model):
     assert "column(s) 'wood'" in cli.refuses("predict", model, write(new.drop(columns="wood")))
     wordy = new.assign(**{"span (m)": [1, "long", 2]})
     assert "line 3, column 'span (m)'" in cli.refuses("predict", model, write(wordy))
+    assert "held numbers" in cli.refuses(
+        "predict", model, write(new.assign(**{"span (m)": "2024-01-01"}))
+    )
     assert "not a saved tuckerops file" in cli.refuses("predict", write(new), model)
     shutil.copy(model, "copy.tk")
     assert "would overwrite" in cli.refuses("predict", "copy.tk", write(new), "--out", "copy.tk")

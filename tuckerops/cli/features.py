@@ -1,12 +1,13 @@
 """From a table to the data frames that the CSID estimators take."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from tuckerops.cli.reader import Table
+from tuckerops.cli.reader.cells import MISSING_LABELS, caseless, label
 from tuckerops.cli.series import is_row_counter, is_time_name
 
 _ID_NAME = re.compile(
@@ -31,15 +32,34 @@ def read_frame(table: Table, nominal: Mapping[str, bool], advice: str) -> pd.Dat
     return pd.DataFrame({name: values(name) for name in nominal})
 
 
+def alike_labels(labels: Iterable[str]) -> dict[str, list[str]]:
+    """The labels, grouped by their `caseless` form."""
+    groups: dict[str, list[str]] = {}
+    for text in labels:
+        groups.setdefault(caseless(label(text)), []).append(text)
+    return groups
+
+
+def respelled(column: pd.Series, known: Sequence[str]) -> pd.Series:
+    """Each label as `known` spells it, allowing for case where only one of them could be meant."""
+    exact = {label(text): text for text in known}
+    close = {key: texts[0] for key, texts in alike_labels(known).items() if len(texts) == 1}
+    found = column.dropna().unique()
+    return column.map({t: exact.get(t) or close.get(caseless(t), t) for t in found}).astype(object)
+
+
 def why_not_an_input(table: Table, name: str, alone: bool) -> str | None:
     """Why a column can say nothing about a new row. `alone` if it is the only candidate."""
-    texts, kind = set(table.labels(name)), table.kind(name)
-    if kind == "empty" or len(texts) == 1:
+    texts, kind = set(table.columns[name]), table.kind(name)
+    first = label(table.columns[name][0])
+    if kind == "empty" or all(label(text) == first for text in texts):
         return "it is empty" if kind == "empty" else "it is constant"
     if len(texts) < 0.95 * len(table):
         return None
     counts_rows = not alone and not is_time_name(name) and is_row_counter(table, name)
-    named_id = _ID_NAME.fullmatch(name) is not None and all(map(str.isdecimal, texts - {None}))
+    named_id = _ID_NAME.fullmatch(name) and all(
+        label(t).isdecimal() for t in texts - MISSING_LABELS
+    )
     if kind == "label" or counts_rows or named_id:
         return "it only identifies rows; list it in --inputs to use it anyway"
     return None

@@ -45,16 +45,22 @@ class Timeline:
     groups: list[np.ndarray]
 
 
-def read_timeline(table: Table, options: Namespace, reserved: list[str]) -> Timeline:
-    """`reserved` columns are known to be neither the time nor the experiment."""
+def read_timeline(
+    table: Table, options: Namespace, reserved: list[str], usual_unit: str | None = None
+) -> Timeline:
+    """`reserved` columns are neither time nor experiment. Dates are counted in `usual_unit`."""
     free = [name for name in table.columns if name not in reserved]
     if options.experiment:
         experiment: str | None = table.find(options.experiment, "--experiment")
     else:
         experiment = next((name for name in free if _EXPERIMENT_NAME.fullmatch(name)), None)
     time = _time_column(table, options.time, [name for name in free if name != experiment])
-    times, unit = _times(table, time, options.time_unit)
+    times, unit = _times(table, time, options.time_unit, usual_unit)
     groups = _groups(table, times, experiment)
+    if is_clock(table.columns[time][0]) and unit:
+        for rows in groups:
+            times[rows] = _past_midnight(times[rows], SECONDS["day"] / SECONDS[unit])
+        times -= times[np.concatenate(groups)].min()
     if not options.time and not is_time_name(time) and unit is None:
         _check_looks_like_time(table, time, [times[rows] for rows in groups])
     if experiment is None:
@@ -71,10 +77,31 @@ def _time_column(table: Table, wanted: str | None, names: list[str]) -> str:
     named = [name for name in names if is_time_name(name)]
     # Beside "year" or "date", a column called "time" that never repeats is the finer clock.
     distinct = [name for name in named if len(set(table.columns[name])) == len(table)]
-    return (distinct or named or names)[0]
+    # An exported row index stands before the time.
+    indexed = len(names) > 2 and is_row_counter(table, names[0]) and _is_even(table, names[1])
+    return (distinct or named or names[indexed:])[0]
 
 
-def _times(table: Table, name: str, unit: str | None) -> tuple[np.ndarray, str | None]:
+def _is_even(table: Table, name: str) -> bool:
+    """Whether the column holds dates, or numbers that rise in equal steps."""
+    if (kind := table.kind(name)) != "number":
+        return kind == "date"
+    steps = np.diff(table.numbers(name))
+    return len(steps) > 1 and bool(np.ptp(steps) < 1e-3 * steps.mean())
+
+
+def _past_midnight(times: np.ndarray, day: float) -> np.ndarray:
+    """Adds a day wherever the clock falls back, if that leaves only ordinary steps there."""
+    steps = np.diff(times)
+    falls = steps < 0
+    if falls.all() or (steps[falls] + day > min(3 * steps.max(), day / 2)).any():
+        return times
+    return times + day * np.cumsum(np.r_[False, falls]) if (steps > -day).all() else times
+
+
+def _times(
+    table: Table, name: str, unit: str | None, usual_unit: str | None
+) -> tuple[np.ndarray, str | None]:
     kind = table.kind(name)
     if kind == "number":
         if unit:
@@ -82,7 +109,7 @@ def _times(table: Table, name: str, unit: str | None) -> tuple[np.ndarray, str |
         return table.numbers(name), None
     if kind == "date" or (kind == "label" and table.options.date_format):
         seconds = table.seconds(name)
-        unit = unit or ("s" if is_clock(table.columns[name][0]) else "day")
+        unit = unit or usual_unit or ("s" if is_clock(table.columns[name][0]) else "day")
         return (seconds - np.nanmin(seconds)) / SECONDS[unit], unit
     raise table.error(
         f"column {name!r} holds neither numbers nor dates ({table.columns[name][0]!r} on line "
@@ -102,7 +129,12 @@ def _groups(table: Table, times: np.ndarray, experiment: str | None) -> list[np.
         if name is None:
             raise table.error(f"line {table.lines[row]} has no value for {experiment!r}")
         groups.setdefault(name, []).append(row)
-    return [np.array(group) for group in groups.values()]
+    alone = [repr(name) for name, group in groups.items() if len(group) == 1]
+    if len(alone) == len(groups):
+        raise table.error(f"no two rows have the same {experiment!r}, so it names no trajectories")
+    if alone:
+        note(f"left out each {experiment!r} that has only one row: {listing(alone)}")
+    return [np.array(group) for group in groups.values() if len(group) > 1]
 
 
 def _check_looks_like_time(table: Table, name: str, series: list[np.ndarray]) -> None:

@@ -46,6 +46,7 @@ def run(options: Namespace) -> None:
             progress=report,
             **_knowledge(options, list(data.states)),
         )
+    result.time_unit = data.timeline.unit
     if options.json:
         show_json({**result.summary(), "data": _description(data)})
     else:

@@ -8,7 +8,7 @@ import pandas as pd
 
 import tuckerops as tk
 from tuckerops.cli.console import listing, note, progress, show, show_json
-from tuckerops.cli.features import read_frame, why_not_an_input
+from tuckerops.cli.features import alike_labels, read_frame, why_not_an_input
 from tuckerops.cli.outputs import check_outputs, write_figure
 from tuckerops.cli.reader import Table, read_table
 from tuckerops.cli.scores import baselines, holdout_rows, metric_name, score
@@ -68,7 +68,16 @@ def read_examples(options: Namespace) -> tuple[pd.DataFrame, pd.DataFrame]:
     x = frame(candidates if inputs else _useful(table, candidates))
     if x.columns.empty:
         raise table.error(f"no column is left to predict {listing(targets)} from")
+    _note_alike_labels(x.join(y))
     return x[known], y[known]
+
+
+def _note_alike_labels(frame: pd.DataFrame) -> None:
+    """They are not merged, since case can matter, as between the genotypes Aa and AA."""
+    for name, column in frame.items():
+        groups = alike_labels(column.dropna().unique()) if _is_labels(column) else {}
+        if alike := next((texts for texts in groups.values() if len(texts) > 1), None):
+            note(f"in column {name!r}, {alike[0]!r} and {alike[1]!r} count as different labels")
 
 
 def _useful(table: Table, candidates: list[str]) -> list[str]:

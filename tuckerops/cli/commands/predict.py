@@ -9,10 +9,9 @@ import pandas as pd
 
 import tuckerops as tk
 from tuckerops.cli.console import listing, note, show_json
-from tuckerops.cli.features import read_frame
+from tuckerops.cli.features import read_frame, respelled
 from tuckerops.cli.outputs import check_outputs, write_table
 from tuckerops.cli.reader import Table, read_table
-from tuckerops.cli.reader.cells import label
 from tuckerops.cli.scores import metric_name, score
 
 Estimator = tk.CSIDRegressor | tk.CSIDClassifier
@@ -27,19 +26,18 @@ def run(options: Namespace) -> None:
     _note_doubtful_inputs(model, x, model.encode(rows))
     predicted = model.predict(rows).reshape(len(x), -1)
     predictions = dict(zip(model.target_names_, predicted.T, strict=True))
-    classify, chances = False, {}
+    chances = {}
     if isinstance(model, tk.CSIDClassifier):
-        classes = map(str, model.classes_)
-        classify, chances = True, dict(zip(classes, model.predict_proba(rows).T, strict=True))
-    scores = _scores(table, predictions, classify)
+        chances = dict(zip(map(str, model.classes_), model.predict_proba(rows).T, strict=True))
+    scores = _scores(table, predictions, list(chances))
 
     if options.out or not options.json:
         added = {f"predicted {name}": values for name, values in predictions.items()}
         added |= {f"probability of {name}": values for name, values in chances.items()}
         _write_beside(table, added, options.out)
-    metric = metric_name(classify)
+    metric = metric_name(classify=bool(chances))
     if options.json:
-        probabilities = {"probabilities": chances} if classify else {}
+        probabilities = {"probabilities": chances} if chances else {}
         show_json({"predictions": predictions, **probabilities, metric.lower(): scores or None})
     elif scores:
         note(f"{metric} against the file: {listing(f'{n} {s:.4g}' for n, s in scores.items())}")
@@ -62,8 +60,7 @@ def _inputs(model: Estimator, table: Table) -> pd.DataFrame:
     x = read_frame(table, nominal, "the model takes numbers here").set_axis(names, axis="columns")
     for column in model.columns_:
         if column.categories is not None:
-            spelling = {label(category): category for category in column.categories}
-            x[column.name] = np.array([spelling.get(t, t) for t in x[column.name]], dtype=object)
+            x[column.name] = respelled(x[column.name], column.categories)
     return x
 
 
@@ -85,9 +82,9 @@ def _note_doubtful_inputs(model: Estimator, x: pd.DataFrame, encoded: np.ndarray
                 )
 
 
-def _scores(table: Table, predictions: dict[str, Any], classify: bool) -> dict[str, float]:
+def _scores(table: Table, predictions: dict[str, Any], classes: list[str]) -> dict[str, float]:
     """For each target that the file holds too, over the rows that have it."""
-    scores = {}
+    scores, classify = {}, bool(classes)
     for target, predicted in predictions.items():
         if (name := table.lookup(target)) is None:
             continue
@@ -97,7 +94,8 @@ def _scores(table: Table, predictions: dict[str, Any], classify: bool) -> dict[s
             note(str(error))
             continue
         if classify:
-            predicted = np.array([label(str(each)) for each in predicted], dtype=object)
+            predicted = predicted.astype(str).astype(object)
+            truth = respelled(truth, classes)
         if (known := truth.notna().to_numpy()).any():
             scores[target] = score(truth[known].to_numpy(), predicted[known], classify)
     return scores
@@ -111,4 +109,4 @@ def _write_beside(table: Table, added: dict[str, np.ndarray], path: Path | None)
             name += "_"
         columns[name] = values
     separator = table.separator.strip(" ") or ","
-    write_table(path, columns, separator, "," if table.decimal_marks == {","} else ".")
+    write_table(path, columns, separator, "," if table.uses_decimal_commas() else ".")

@@ -38,6 +38,7 @@ class System:
     order: int
     solve: Callable[[np.ndarray, np.ndarray, np.ndarray | None], np.ndarray]
     fitted: Run | None = None
+    time_unit: str | None = None
 
 
 def run(options: Namespace) -> None:
@@ -45,6 +46,11 @@ def run(options: Namespace) -> None:
     system = _load_system(options.model)
     plan = _run_of_file(system, options) if options.data else _run_of_options(system, options)
     given = named_values(options.start, system.states, "--start") if options.start else {}
+    if options.data and (unknown := [n for n in system.states if n not in plan.start | given]):
+        raise ValueError(
+            f"{options.data} does not give the start of {listing(map(repr, unknown))}: "
+            "give it with --start, or begin later with --rows"
+        )
     start = in_order(plan.start | given, system.states, "--start")
     times, firsts, positions = np.unique(plan.t, return_index=True, return_inverse=True)
     y = system.solve(start, times, None if plan.u is None else plan.u[firsts])[positions]
@@ -67,8 +73,8 @@ def run(options: Namespace) -> None:
 def _load_system(path: Path) -> System:
     saved = tk.load(path)
     if isinstance(saved, Discovery):
-        fitted = _fitted_run(saved)
-        return System(saved.state_names, saved.input_names, saved.order, saved.simulate, fitted)
+        columns, fitted = (saved.state_names, saved.input_names), _fitted_run(saved)
+        return System(*columns, saved.order, saved.simulate, fitted, saved.time_unit)
     if not isinstance(saved, tk.Polynomial | PolynomialModule):
         raise ValueError(f"{path} holds a {type(saved).__name__}, which is for `tuckerops predict`")
     if saved.in_features != saved.out_features:
@@ -134,7 +140,9 @@ def _run_of_file(system: System, options: Namespace) -> Run:
     table = read_table(options.data, options)
     inputs = [] if options.inputs else table.require(system.inputs, "the model")
     states = [table.lookup(name) for name in system.states]
-    timeline = read_timeline(table, options, [*inputs, *filter(None, states)])
+    timeline = read_timeline(table, options, [*inputs, *filter(None, states)], system.time_unit)
+    if timeline.unit and not (system.time_unit or options.time_unit):
+        raise table.error(f"{timeline.time!r} holds dates: give the equations' --time-unit")
     if len(timeline.groups) > 1:
         raise table.error(f"it holds several runs: pick one with --where {timeline.experiment}=...")
     rows = timeline.groups[0]

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -40,6 +40,10 @@ def is_missing(text: str) -> bool:
     return text.lower() in _MISSING_NUMBERS
 
 
+def filled(cells: Iterable[str]) -> list[str]:
+    return [text for text in cells if not is_missing(text)]
+
+
 def is_number(text: str) -> bool:
     return _ANY_NUMBER.fullmatch(text) is not None
 
@@ -72,6 +76,11 @@ def label(text: str) -> str:
     if text.lower() in {"true", "false"}:
         return text.lower()
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text)
+
+
+def caseless(text: str) -> str:
+    """What is left of a text without its case, its letters' width and a final full stop."""
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
 
 
 def proven_marks(cells: Sequence[str]) -> set[str]:

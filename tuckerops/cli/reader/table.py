@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import unicodedata
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,6 +17,7 @@ from tuckerops.cli.reader import cells, dates
 from tuckerops.cli.reader.layout import split_table
 from tuckerops.cli.reader.rows import SAMPLE_ROWS, SEPARATORS, Row, read_rows
 
+_SLOW_BYTES = 30_000_000
 _NAME_AND_UNIT = re.compile(r"([^()\[\]]*[^()\[\]\s])\s*(?:\([^()]*\)|\[[^\[\]]*\])")
 
 
@@ -28,7 +28,7 @@ def without_unit(name: str) -> str:
 
 
 def _loose(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", cells.caseless(name)).strip()
 
 
 @dataclass(frozen=True)
@@ -90,15 +90,17 @@ class Table:
 
     def kind(self, name: str) -> str:
         """One of number, date, label and empty, by the majority of the filled cells."""
-        filled = [text for text in self.columns[name] if not cells.is_missing(text)]
-        sample = filled[:: max(1, len(filled) // SAMPLE_ROWS)]
+        column = self.columns[name]
+        sample = cells.filled(column[:: max(1, len(column) // SAMPLE_ROWS)])
+        if len(sample) < SAMPLE_ROWS / 10:
+            sample = cells.filled(column)
         for kind, test in [("date", dates.is_date), ("number", cells.is_meant_as_number)]:
             if 2 * sum(map(test, sample)) > len(sample):
                 return kind
         if not sample:
             return "empty"
         with_units = all(cells.is_quantity(text) and " " in text for text in sample)
-        return "number" if with_units or cells.strip_unit(filled)[1] else "label"
+        return "number" if with_units or cells.strip_unit(column.tolist())[1] else "label"
 
     def labels(self, name: str) -> np.ndarray:
         """Strings, with None where missing."""
@@ -128,8 +130,12 @@ class Table:
             self._refuse(name, np.abs(values - second) > 0, f"could be two dates: {choice}")
         return values
 
+    def uses_decimal_commas(self) -> bool:
+        commas = any("," in "".join(column) for column in self.columns.values())
+        return commas and self._decimal_marks == {","}
+
     @cached_property
-    def decimal_marks(self) -> set[str]:
+    def _decimal_marks(self) -> set[str]:
         """The decimal marks that the file is known to use."""
         if self.options.decimal:
             return {self.options.decimal}
@@ -145,7 +151,7 @@ class Table:
             unread = {mark: np.isinf(cells.parse_numbers(texts, mark)) for mark in ".,"}
             odd = min(unread.values(), key=np.count_nonzero)
             self._refuse(name, odd, "does not use the decimal mark of the other cells")
-        marks = own or self.decimal_marks
+        marks = own or self._decimal_marks
         if len(marks) == 1:
             return next(iter(marks))
         unclear = [cells.is_number(text) and ("," in text or "." in text) for text in texts]
@@ -164,6 +170,8 @@ class Table:
 
 def read_table(path: Path, options: Namespace) -> Table:
     """Reads a file under the options of `arguments.add_reading`."""
+    if (size := path.stat().st_size) > _SLOW_BYTES:
+        note(f"reading {size / 1e6:,.0f} MB from {path}")
     try:
         separator = SEPARATORS.get(options.separator)
         rows, separator = read_rows(path, options.encoding, separator, options.sheet)
