@@ -105,6 +105,7 @@ def test_a_vector_field_and_the_adjoint_are_fused(settings, fused_only):
     model, y0, t = systems.random_field("tucker"), starts(4), grid(0, 0.2, 4)
     y = tk.odeint(model, y0, t, **settings)
     assert torch.equal(tk.odeint(tk.VectorField(model), y0, t, **settings), y)
+    assert torch.equal(tk.odeint(torch.compile(model, backend="eager"), y0, t, **settings), y)
     adjoint = {"adjoint_params": model.parameters(), "adjoint_options": {"norm": "seminorm"}}
     assert torch.equal(tk.odeint_adjoint(model, y0, t, **settings, **adjoint), y)
 
@@ -184,6 +185,7 @@ def pruned(model):
         lambda: Damped(tk.PolyNet(3, 3, 2)),
         lambda: hooked(tk.PolyNet(3, 3, 2)),
         lambda: hooked(tk.VectorField(tk.PolyNet(3, 3, 2))),
+        lambda: hooked(torch.compile(tk.PolyNet(3, 3, 2), backend="eager")),
         lambda: pruned(tk.PolyNet(3, 3, 2)),
         lambda: tk.VectorField(nn.Linear(3, 3)),
     ],

@@ -23,10 +23,12 @@ class VectorField(nn.Module):
 
 def fusable_model(func: Any) -> PolynomialModule | None:
     """The model behind `func`, unless a solve that never calls `func` would skip users' code."""
-    if type(func) is VectorField and _is_plain(func):
-        func = func._modules["model"]
-    is_ours = isinstance(func, PolynomialModule) and type(func).forward is PolynomialModule.forward
-    return func if is_ours and _is_plain(func) else None
+    if isinstance(func, PolynomialModule):
+        return func if type(func).forward is PolynomialModule.forward and _is_plain(func) else None
+    if type(func) is VectorField:
+        return fusable_model(func._modules["model"]) if _is_plain(func) else None
+    compiled = isinstance(func, nn.Module) and "_orig_mod" in func._modules
+    return fusable_model(func._orig_mod) if compiled and not _has_hooks(func) else None
 
 
 def as_field(func: Any) -> Any:
@@ -39,13 +41,19 @@ def as_field(func: Any) -> Any:
     return func if takes_time else VectorField(func)
 
 
-def _is_plain(module: nn.Module) -> bool:
-    attributes = module.__dict__
-    return not (
+def _has_hooks(module: nn.Module) -> bool:
+    return bool(
         module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
+    )
+
+
+def _is_plain(module: nn.Module) -> bool:
+    attributes = module.__dict__
+    return not (
+        _has_hooks(module)
         or "forward" in attributes
         or "callback_step" in attributes
         or "callback_accept_step" in attributes
