@@ -110,7 +110,8 @@ class Case:
             partial_cores = itertools.accumulate(sorted(self.ranks), lambda a, b: a * b)
             return groups * sum(self.ranks) * self.inputs, self.outputs * sum(partial_cores)
         width = self.ranks[0]
-        mixes = {"pinet": self.degree, "ccp": 0}.get(kind, self.degree - 1)
+        # The kernels fold v1's first and last mixing matrices into their neighbours.
+        mixes = {"pinet": max(self.degree - 2, 0), "ccp": 0}.get(kind, self.degree - 1)
         later = width * (mixes * width + self.degree - 1 + self.outputs)
         return self.degree * width * self.inputs, later
 

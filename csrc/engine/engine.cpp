@@ -15,7 +15,7 @@ constexpr double kTypicalSlopes = 300;
 // Recomputing the forward pass, then a product each for the weights' and the input's gradient.
 constexpr double kBackwardPasses = 3;
 
-// One lane kernel's launch, with the expansion around it if the plan says so.
+// One lane kernel's launch, with an expansion or a folding around it if the planner says so.
 template <class Kernel>
 class Job {
  public:
@@ -39,27 +39,23 @@ class Job {
   }
 
   // `x` is where the model will be evaluated, or where a solve starts.
-  void choose_plan(const View& x) {
-    const std::optional<Program> program = choose_expansion(context_, model_.plan, launch);
-    if (!program) return;
-    shape_ = expanded_shape(shape_);
-    const Index size = shape_.block_size[kCoefficients];
-    expansion_ = context_.reals(2 * size + shape_.block_size[kFrame]);
-    void* const frame = context_.advanced(expansion_.get(), 2 * size);
-    launch.weights[kCoefficients] = expansion_.get();
-    launch.weights[kFrame] = frame;
-    if (shape_.wanted & 1 << kCoefficients)
-      launch.gradients[kCoefficients] = context_.advanced(expansion_.get(), size);
-    launch.model_cost = model_cost(shape_);
-    expander_.emplace(context_, *program, model_.weights);
-    expander_->expand(expansion_.get(), frame, x, launch.samples);
+  void choose_plan(const View& x, bool may_expand = true) {
+    const bool folds = should_fold(context_, launch);
+    if (folds) launch.model_cost = model_cost(folded_shape(shape_));
+    if (const auto program =
+            choose_expansion(context_, may_expand ? model_.plan : Plan::kContract, launch)) {
+      expand(*program, x);
+    } else if (folds) {
+      folder_.emplace(context_, launch);
+      shape_ = folded_shape(shape_);
+    }
   }
 
   void choose_plan(const Problem& problem) {
     // The starts say nothing of sampled inputs, so they cannot place a frame for them.
-    if (shape_.drives == 0) return choose_plan(problem.y0);
-    require(model_.plan != Plan::kExpand || shape_.kind == kPolynomial,
+    require(shape_.drives == 0 || model_.plan != Plan::kExpand || shape_.kind == kPolynomial,
             "the expand plan cannot serve a solve with sampled inputs");
+    choose_plan(problem.y0, shape_.drives == 0);
   }
 
   // The fewest levels of checkpoints that reverse `steps` steps within the device's budget.
@@ -79,16 +75,32 @@ class Job {
     context_.backend.run(context_.host, launch);
     if (expander_ && launch.gradients[kCoefficients])
       expander_->pull_back(launch.gradients[kCoefficients], model_.gradients, /*adds=*/true);
+    if (folder_) folder_->pull_back();
   }
 
   LaneLaunch launch{};
 
  private:
+  void expand(const Program& program, const View& x) {
+    shape_ = expanded_shape(shape_);
+    const Index size = shape_.block_size[kCoefficients];
+    expansion_ = context_.reals(2 * size + shape_.block_size[kFrame]);
+    void* const frame = context_.advanced(expansion_.get(), 2 * size);
+    launch.weights[kCoefficients] = expansion_.get();
+    launch.weights[kFrame] = frame;
+    if (shape_.wanted & 1 << kCoefficients)
+      launch.gradients[kCoefficients] = context_.advanced(expansion_.get(), size);
+    launch.model_cost = model_cost(shape_);
+    expander_.emplace(context_, program, model_.weights);
+    expander_->expand(expansion_.get(), frame, x, launch.samples);
+  }
+
   const Context& context_;
   const BoundModel& model_;
   Shape shape_;
   Buffer expansion_;
   std::optional<Expander> expander_;
+  std::optional<Folder> folder_;
 };
 
 double slopes_of(const BoundModel& model, const Problem& problem, Index substeps) {

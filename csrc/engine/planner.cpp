@@ -15,6 +15,12 @@ double polynomial_cost(const Shape& shape, double monomials) {
 
 bool has_weight_gradients(const Shape& shape) { return shape.wanted & ~kWantsInput; }
 
+// Of work that is done once a call, with its reverse, in multiply-adds of a lane kernel.
+double price_of(double cost, const Costs& costs, const Shape& shape) {
+  const double passes = has_weight_gradients(shape) ? 2.5 : 1;
+  return costs.expansion_overhead + passes * costs.expansion_factor * cost;
+}
+
 }  // namespace
 
 double model_cost(const Shape& shape) {
@@ -36,6 +42,18 @@ Shape expanded_shape(const Shape& shape) {
   choices.expanded = 1;
   if (has_weight_gradients(shape)) choices.wanted |= 1 << kCoefficients;
   return derive(choices);
+}
+
+bool should_fold(const Context& context, const LaneLaunch& launch) {
+  const Shape& shape = *launch.shape;
+  if (!can_fold(shape)) return false;
+  const double saving = 2.0 * shape.rank[0] * shape.rank[0] * launch.evaluations *
+                        static_cast<double>(launch.samples);
+  // Its plain loops over rows cost a third of what the expansion's do.
+  return saving > price_of(folding_cost(shape) / 3,
+                           context.backend.costs(context.host, context.dtype), shape) &&
+         context.backend.serves(context.host.device, launch.kernel, context.dtype,
+                                folded_shape(shape));
 }
 
 std::optional<Program> choose_expansion(const Context& context, Plan plan,
@@ -64,10 +82,7 @@ std::optional<Program> choose_expansion(const Context& context, Plan plan,
     return program;
   }
   if (!serves) return std::nullopt;
-  const double passes = has_weight_gradients(shape) ? 2.5 : 1;
-  const double price =
-      costs.expansion_overhead + passes * costs.expansion_factor * expansion_cost(*program);
-  return saving > price ? program : std::nullopt;
+  return saving > price_of(expansion_cost(*program), costs, shape) ? program : std::nullopt;
 }
 
 }  // namespace tk

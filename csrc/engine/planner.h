@@ -2,6 +2,7 @@
 #pragma once
 
 #include "expansion.h"
+#include "folding.h"
 
 namespace tk {
 
@@ -12,6 +13,9 @@ double model_cost(const Shape& shape);
 
 // The shape as the expand plan runs it.
 Shape expanded_shape(const Shape& shape);
+
+// Whether the launch should fold its model, if it does not expand it.
+bool should_fold(const Context& context, const LaneLaunch& launch);
 
 // The expansion's program if the launch should use it. Throws if kExpand cannot serve.
 std::optional<Program> choose_expansion(const Context& context, Plan plan,

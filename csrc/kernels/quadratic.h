@@ -31,7 +31,7 @@ struct QuadraticLoss {
     team.sync();
     share(team, size, args.outputs, [&](int m, int q) {
       const Real *row = reals(args.form.curvature) + Index{m} * size, *own = delta + q * size;
-      const Real bend = sum_of<Real>(size, [&](int k) { return row[k] * own[k]; });
+      const Real bend = dot(row, own, size);
       const Real slope = reals(args.form.slope)[q * size + m];
       static_cast<Real*>(args.gradient)[q * size + m] = slope + 2 * bend;
       terms[q * size + m] = own[m] * (slope + bend);
@@ -41,20 +41,6 @@ struct QuadraticLoss {
     const Real loss =
         *reals(args.form.value) + sum_of<Real>(count, [&](int i) { return terms[i]; });
     *static_cast<Real*>(args.loss) = magnitude(loss);  // rounding can take an exact fit below zero
-  }
-
- private:
-  template <class Real, class Term>
-  static TK_LANE_FN Real sum_of(int count, Term term) {
-    constexpr int kParts = 8;  // so that the compiler may use SIMD without reordering anything
-    Real parts[kParts] = {}, sum = 0;
-    int i = 0;
-    for (; i + kParts <= count; i += kParts) {
-      TK_UNROLL for (int part = 0; part < kParts; ++part) parts[part] += term(i + part);
-    }
-    for (; i < count; ++i) sum += term(i);
-    TK_UNROLL for (int part = 0; part < kParts; ++part) sum += parts[part];
-    return sum;
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "adam.h"
+#include "compose.h"
 #include "csid/csid.h"
 #include "evaluate.h"
 #include "expand/expand.h"
@@ -23,6 +24,9 @@
 #define TK_TEAM_KERNELS(X) \
   X(Expand)                \
   X(ExpandBackward)        \
+  X(Compose)               \
+  X(ComposeBackward)       \
+  X(Copy)                  \
   X(QuadraticLoss)         \
   X(AdamUpdate)            \
   X(CsidProducts)          \

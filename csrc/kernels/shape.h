@@ -9,7 +9,8 @@ namespace tk {
 constexpr int kMaxDegree = 16;
 
 enum Kind : int { kTucker, kPiNet, kPolynomial, kKinds };
-enum Variant : int { kV1, kCcp, kNcp, kNcpSkip, kVariants };
+// Only the engine makes kFoldedV1: see engine/folding.h.
+enum Variant : int { kV1, kCcp, kNcp, kNcpSkip, kVariants, kFoldedV1 = kVariants };
 
 // Weights come in blocks, one per tensor. A model's own are numbered in the order of its tensors.
 constexpr int kNoBlock = -1;
@@ -123,9 +124,10 @@ TK_FN constexpr void derive_tucker(Shape& shape) {
 
 TK_FN constexpr void derive_pinet(Shape& shape) {
   const Index width = shape.rank[0];
-  const int mixes = shape.variant == kV1    ? shape.degree
-                    : shape.variant == kCcp ? 0
-                                            : shape.degree - 1;
+  const int mixes = shape.variant == kV1         ? shape.degree
+                    : shape.variant == kFoldedV1 ? shape.degree - 2
+                    : shape.variant == kCcp      ? 0
+                                                 : shape.degree - 1;
   shape.block_size[kInputWeight] = shape.degree * width * shape.inputs;
   shape.block_size[kInputBias] = shape.degree * width;
   shape.block_size[kOutputWeight] = shape.outputs * width;

@@ -39,4 +39,23 @@ TK_LANE_FN void share(Team& team, int planes, int rows, int columns, Body body) 
   }
 }
 
+// One member's sum of term(i).
+template <class Real, class Term>
+TK_LANE_FN Real sum_of(int count, Term term) {
+  constexpr int kParts = 8;  // so that the compiler may use SIMD without reordering anything
+  Real parts[kParts] = {}, sum = 0;
+  int i = 0;
+  for (; i + kParts <= count; i += kParts) {
+    TK_UNROLL for (int part = 0; part < kParts; ++part) parts[part] += term(i + part);
+  }
+  for (; i < count; ++i) sum += term(i);
+  TK_UNROLL for (int part = 0; part < kParts; ++part) sum += parts[part];
+  return sum;
+}
+
+template <class Real>
+TK_LANE_FN Real dot(const Real* a, const Real* b, int count) {
+  return sum_of<Real>(count, [&](int i) TK_LAMBDA { return a[i] * b[i]; });
+}
+
 }  // namespace tk

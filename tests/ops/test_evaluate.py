@@ -127,6 +127,17 @@ def test_large_models(architecture, batch, dtype, instruction_set):
     assert_matches_reference(model(architecture), tensors, "contract")
 
 
+@pytest.mark.parametrize("degree", [2, 3, 4])
+@pytest.mark.parametrize("frozen", [(), (0, 1, 4), (2, 3, 5), (6,), (1, 2, 3, 4, 5, 6)])
+def test_pinet_on_a_batch_that_pays_for_folding_its_ends(degree, frozen, instruction_set):
+    architecture = Architecture.pinet(5, 3, degree, 19)
+    x = torch.randn(30_000, 5, dtype=torch.float64, requires_grad=True)
+    tensors = [x, *random_weights(architecture)]
+    for position in frozen:
+        tensors[position].requires_grad_(False)
+    assert_matches_reference(model(architecture), tensors, "contract")
+
+
 @each_plan
 def test_a_million_float32_samples_sum_accurately_and_repeatably(plan, device):
     architecture = MODELS["tucker"]

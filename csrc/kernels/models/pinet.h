@@ -2,7 +2,8 @@
 //   v1        s_j = C_j (u_j * (s_(j-1) + 1)),  s_0 = 0
 //   ccp       s_j = u_j * s_(j-1) + s_(j-1),    s_1 = u_1
 //   ncp       s_j = u_j * (S_j s_(j-1)),        s_1 = u_1;  ncp_skip adds s_(j-1)
-// and y = O s_n. `inner` is the bracket: C_j's argument in v1, S_j's result in ncp.
+// and y = O s_n. Folded, v1 has no C_1 and no C_n.
+// `inner` is the bracket: C_j's argument in v1, S_j's result in ncp.
 #pragma once
 
 #include "../squared_error.h"
@@ -67,6 +68,15 @@ struct PiNet {
   }
 
  private:
+  static TK_FN bool is_v1(const Shape& shape) {
+    return shape.variant == kV1 || shape.variant == kFoldedV1;
+  }
+
+  // Whether this layer of v1 has its C.
+  static TK_FN bool mixes(const Shape& shape, int layer) {
+    return shape.variant == kV1 || (0 < layer && layer < shape.degree - 1);
+  }
+
   static TK_FN Map input(const Shape& shape, int layer) {
     const int row = layer * shape.rank[0];
     return {shape.rank[0], shape.inputs, kInputWeight, row * shape.inputs, kInputBias, row};
@@ -85,7 +95,7 @@ struct PiNet {
                                      Value* u, Value* inner) {
     TK_SHAPE;
     lane.apply(input(shape, layer), x, u);
-    if (shape.variant == kV1) {
+    if (is_v1(shape)) {
       if (layer == 0) return copy_rows(inner, u, shape.rank[0]);
       TK_UNROLL for (int i = 0; i < shape.rank[0]; ++i) inner[i] = u[i] * before[i] + u[i];
     } else if (shape.variant != kCcp && layer > 0) {
@@ -96,7 +106,10 @@ struct PiNet {
   static TK_LANE_FN void end_layer(Lane& lane, int layer, const Value* before, const Value* u,
                                    const Value* inner, Value* after) {
     TK_SHAPE;
-    if (shape.variant == kV1) return lane.apply(mix(shape, layer), inner, after);
+    if (is_v1(shape)) {
+      if (mixes(shape, layer)) return lane.apply(mix(shape, layer), inner, after);
+      return copy_rows(after, inner, shape.rank[0]);
+    }
     if (layer == 0) return copy_rows(after, u, shape.rank[0]);
     const Value* gate = shape.variant == kCcp ? before : inner;
     TK_UNROLL for (int i = 0; i < shape.rank[0]; ++i) after[i] =
@@ -108,9 +121,13 @@ struct PiNet {
                                        Value* inner, Value* gstate) {
     TK_SHAPE;
     const int width = shape.rank[0];
-    if (shape.variant == kV1) {
-      lane.accumulate(mix(shape, layer), gstate, inner);
-      lane.template apply_transposed<false>(mix(shape, layer), gstate, inner);
+    if (is_v1(shape)) {
+      if (mixes(shape, layer)) {
+        lane.accumulate(mix(shape, layer), gstate, inner);
+        lane.template apply_transposed<false>(mix(shape, layer), gstate, inner);
+      } else {
+        copy_rows(inner, gstate, width);
+      }
       if (layer == 0) return copy_rows(u, inner, width);
       TK_UNROLL for (int i = 0; i < width; ++i) {
         gstate[i] = inner[i] * u[i];
