@@ -95,7 +95,7 @@ std::vector<csid::ModeLayout> parse_layout(const Sizes& layout) {
 }
 
 // `design` is offsets, runs, first_run, order, position, visits, shares and stiffness. The values
-// in them are trusted: tuckerops.ops.csid_design.Design makes them.
+// in them are trusted: tuckerops.ops.csid.Design makes them.
 void bind_design(Call& call, const Tensors& design, Index rows, csid::Sweep& sweep) {
   const Index modes = static_cast<Index>(sweep.modes.size());
   Index runs = 0, needed = 0;
