@@ -1,5 +1,6 @@
 """Predicts a student's mean grade in one department from their grades in the others."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,11 @@ def read(data: Path) -> pd.DataFrame:
     return grades.pivot_table("gradepoint", "sid", "dept")
 
 
-def factorise(grades: np.ndarray, rank: int, penalty: float) -> np.ndarray:
+def factorise(grades: np.ndarray, rank: int, on_biases: float, on_factors: float) -> np.ndarray:
     """Completes the matrix as mean + student's bias + department's bias + a product of factors."""
     known, mean = ~np.isnan(grades), np.nanmean(grades)
     residual = np.where(known, grades - mean, 0)
-    ridge = np.diag([1.0] + [penalty] * rank)
+    ridge = np.diag([on_biases] + [on_factors] * rank)
 
     def solve(mask: np.ndarray, values: np.ndarray, other: np.ndarray) -> np.ndarray:
         features = np.column_stack([np.ones(len(other)), other[:, 1:]])
@@ -45,14 +46,14 @@ def factorise(grades: np.ndarray, rank: int, penalty: float) -> np.ndarray:
 def _factorisation(grades: np.ndarray, target: int, train: Any, test: Any) -> np.ndarray:
     """It sees every grade but the held-out ones, also of students who never took the target."""
 
-    def predict(hidden: np.ndarray, setting: tuple[int, float]) -> np.ndarray:
+    def predict(hidden: np.ndarray, setting: tuple[int, float, float]) -> np.ndarray:
         seen = grades.copy()
         seen[hidden, target] = np.nan
         return factorise(seen, *setting)[:, target]
 
     _, check = train_test_split(train, test_size=0.2, random_state=0)
     best = min(
-        ((rank, penalty) for rank in (1, 3, 8) for penalty in (1.0, 2.0, 4.0)),
+        itertools.product((1, 4), (0.5, 2.0, 6.0), (1.0, 3.0, 10.0)),
         key=lambda setting: root_mean_squared_error(
             grades[check, target], predict(np.append(test, check), setting)[check]
         ),

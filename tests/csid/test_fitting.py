@@ -8,6 +8,7 @@ from sklearn.datasets import make_friedman1
 
 import tuckerops as tk
 from tuckerops.csid.levels import fit_levels
+from tuckerops.csid.search import choose
 
 # One candidate, so that there is no search.
 ONE = {"levels": 12, "difference": 1, "rho": 1.0, "mu": 1.0, "n_starts": 2, "sweeps": 60}
@@ -141,6 +142,13 @@ def test_probabilities_are_near_the_true_ones(rng):
     chance = ndtr(3 * x[:, 0] * x[:, 1])
     model = tk.CSIDClassifier(4, **ONE).fit(x, np.where(rng.random(3000) < chance, "yes", "no"))
     assert np.abs(model.predict_proba(x)[:, 1] - chance).mean() < 0.04
+
+
+def test_starts_go_to_the_candidates_whose_errors_cancel(rng):
+    shared, own = rng.normal(size=500), 0.1 * rng.normal(size=(2, 500))
+    errors = np.stack([np.full(500, np.nan), 3 * shared, shared + own[0], own[1] - 0.9 * shared])
+    assert choose(errors, 1, seed=0) == [3]
+    assert sorted(choose(errors[[0, 2, 3]], 4, seed=0)) == [1, 1, 2, 2]
 
 
 def test_lloyd_max_levels_of_a_gaussian_are_the_published_ones():

@@ -16,6 +16,8 @@ from tuckerops.ops.plans import PLANS, forced, plan
 
 _SEARCH_ROWS = 12_000  # enough to tell the candidates apart
 _SEARCH_SHARE = 0.3  # of the progress
+_RESAMPLES = 30
+_WORST = 1e100  # the error of a candidate that overflowed
 
 
 @dataclass(frozen=True)
@@ -53,16 +55,31 @@ def _in_parallel(
     return [results[index] for index in range(len(costs))]
 
 
-def choose(errors: np.ndarray, count: int) -> list[int]:
-    """Adds, `count` times, the candidate that most improves the mean of those chosen so far.
-
-    `errors` is [candidates, validation entries].
-    """
-    chosen, total = [], np.zeros(errors.shape[1])
+def _greedy_counts(gram: np.ndarray, count: int) -> np.ndarray:
+    """Adds, `count` times, the candidate that most improves the mean of those chosen so far."""
+    counts = np.zeros(len(gram))
     for _ in range(count):
-        losses = np.square(total + errors).mean(axis=1)
-        chosen.append(int(np.argmin(np.nan_to_num(losses, nan=np.inf))))
-        total += errors[chosen[-1]]
+        counts[np.argmin(2 * gram @ counts + gram.diagonal())] += 1
+    return counts
+
+
+def choose(errors: np.ndarray, count: int, seed: int) -> list[int]:
+    """The candidate for each of `count` starts, from errors [candidates, validation entries].
+
+    The best comes first. The rest follow greedy choices on resampled entries, so that a lead which
+    rests on a few rows wins only some of the starts (Caruana et al., Ensemble selection from
+    libraries of models).
+    """
+    errors = np.nan_to_num(errors, nan=_WORST).clip(-_WORST, _WORST)
+    rng, entries = np.random.default_rng(seed), errors.shape[1]
+    owed = np.zeros(len(errors))
+    for _ in range(_RESAMPLES):
+        part = errors[:, rng.integers(entries, size=-(-entries // 2))]
+        owed += _greedy_counts(part @ part.T, count) / _RESAMPLES
+    chosen = [int(np.square(errors).sum(axis=1).argmin())]
+    while len(chosen) < count:
+        owed[chosen[-1]] -= 1
+        chosen.append(int(owed.argmax()))
     return chosen
 
 
@@ -98,7 +115,7 @@ def fit(
             trial, list(map(_cost, settings)), n_jobs, lambda part: progress(done * part)
         )
         errors, learnt = np.stack([error for error, _ in trials]), [s for _, s in trials]
-        chosen = choose(errors, recipe.n_starts)
+        chosen = choose(errors, recipe.n_starts, seed)
         search = [
             setting.summary()
             | {"error": float(np.sqrt(np.mean(error**2))), "starts": chosen.count(i)}

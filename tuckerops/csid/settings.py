@@ -17,8 +17,8 @@ METHODS = ("sample", "als", "paper")
 MAX_LEVELS = 1024
 SEARCHED = ("rank", "levels", "difference", "rho", "mu")
 
-# Each row follows SEARCHED. They run from nearly linear curves to rough ones, because unlike
-# starts gain most from being averaged.
+# Each row follows SEARCHED. They run from rough curves to straight lines, because unlike starts
+# gain most from being averaged.
 _SAMPLE_CANDIDATES = (
     (32, 48, 1, 3.0, 1.0),
     (32, 24, 2, 10.0, 0.01),
@@ -28,6 +28,7 @@ _SAMPLE_CANDIDATES = (
     (16, 12, 2, 10.0, 0.03),
     (16, 12, 1, 4.0, 4.0),
     (8, 6, 2, 4.0, 0.3),
+    (8, 2, 1, 1.0, 0.1),
 )
 _ALS_CANDIDATES = tuple(
     (rank, 24, 1, size, size) for rank in (16, 8) for size in (1e-3, 0.03, 0.3, 3.0)
