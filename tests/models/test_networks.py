@@ -8,6 +8,8 @@ import sympy
 import torch
 
 import tuckerops as tk
+from tuckerops.models.features import sample_jacobian
+from tuckerops.models.quadratics import quadratic_starts
 from tuckerops.ops.monomials import monomial_exponents
 
 F64 = {"dtype": torch.float64}
@@ -163,6 +165,31 @@ def test_refinement_recovers_a_planted_low_rank_model(seed):
     polynomial = tk.TuckerNet(4, 2, 3, 2, **F64).polynomial()
     found = tk.TuckerNet.from_polynomial(polynomial, rank=2).polynomial()
     np.testing.assert_allclose(found.coefficients, polynomial.coefficients, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_mixed_up_modes_are_regrouped(seed):
+    torch.manual_seed(seed)
+    polynomial = tk.TuckerNet(8, 1, 3, 3, **F64).polynomial()
+    found = tk.TuckerNet.from_polynomial(polynomial, rank=3).polynomial()
+    np.testing.assert_allclose(found.coefficients, polynomial.coefficients, atol=1e-9)
+
+
+@pytest.mark.parametrize("terms", ["a*b + c*d", "(a - b)*c - d + 8", "a**2 + b**2 - 1", "3*e"])
+def test_a_quadratic_is_factorised_in_closed_form(terms):
+    polynomial = tk.Polynomial.from_sympy(sympy.sympify(terms), sympy.symbols("a:e"))
+    architecture, expected = tk.ops.Architecture.tucker(5, 1, 2, 2), polynomial.dense(2)
+    (flat,) = quadratic_starts(architecture, torch.from_numpy(expected))
+    found = tk.ops.coefficients(architecture, architecture.unflatten(flat))
+    np.testing.assert_allclose(found, expected, atol=1e-13)
+
+
+@pytest.mark.parametrize("ranks", [[3], [2, 1, 3], [2, 3, 2, 2]])
+def test_the_sample_jacobian_is_autograds(ranks):
+    model, x = tk.TuckerNet(4, 1, len(ranks), ranks, **F64), torch.randn(5, 4, **F64)
+    rows = [torch.autograd.grad(model(point), model.weights()) for point in x]
+    expected = torch.stack([torch.nn.utils.parameters_to_vector(row) for row in rows])
+    torch.testing.assert_close(sample_jacobian(model.architecture, model.weights(), x)[0], expected)
 
 
 def test_a_wide_model_is_refined_without_a_jacobian():

@@ -7,7 +7,6 @@ import torch
 from tuckerops.optim import (
     Iterate,
     MatrixFree,
-    NormalEquations,
     Residuals,
     final,
     lbfgs,
@@ -16,7 +15,7 @@ from tuckerops.optim import (
 )
 from tuckerops.optim.lbfgs import _InverseHessian
 
-METHODS = ["residuals", "normal equations", "matrix free", "lbfgs"]
+METHODS = ["residuals", "matrix free", "lbfgs"]
 
 
 def minimise(method, residuals, start):
@@ -31,8 +30,6 @@ def minimise(method, residuals, start):
         at, slope = Iterate(point, loss_at(point)), residuals(point) @ jacobian
         if method == "residuals":
             return Residuals(residuals, point, jacobian)
-        if method == "normal equations":
-            return NormalEquations(loss_at, at, jacobian.T @ jacobian, slope)
         return MatrixFree(loss_at, at, lambda v: (jacobian @ v) @ jacobian, slope)
 
     if method == "lbfgs":

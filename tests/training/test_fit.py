@@ -98,6 +98,14 @@ def test_a_wide_model_learns_from_fewer_samples_than_monomials(optimizer):
     assert error(model, unseen, truth(unseen)) < 1e-10
 
 
+@pytest.mark.parametrize(("samples", "noise"), [(1400, 0), (6000, 0.01)])
+def test_a_planted_model_is_found_past_its_false_minima(samples, noise, device):
+    truth, model = (tk.TuckerNet(24, 2, 3, 3, device=device, **F64) for _ in range(2))
+    x, unseen = torch.randn(2, samples, 24, device=device, **F64)
+    tk.fit(model, x, truth(x) + noise * torch.randn_like(x[:, :2]))
+    assert error(model, unseen, truth(unseen)) < 1e-16 + 0.2 * noise**2
+
+
 def test_degenerate_columns_and_few_samples_give_a_tame_model():
     x = torch.randn(12, 3, **F64)
     x[:, 1], x[:, 2] = 0.1, x[:, 0]

@@ -13,6 +13,12 @@ def flatten(weights: Sequence[Tensor]) -> Tensor:
     return torch.cat([weight.reshape(-1) for weight in weights])
 
 
+def is_one_core(architecture: Architecture) -> bool:
+    """Whether this is one output of a default TuckerNet: a core, its factors and their biases."""
+    a = architecture
+    return a.kind == "tucker" and a.out_features == 1 and a.bias and not a.output_rank
+
+
 def independent_parts(
     architecture: Architecture, device: torch.device
 ) -> tuple[Architecture, Tensor]:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tuckerops.models.initialisation import fresh_starts
 from tuckerops.models.layout import independent_parts
+from tuckerops.models.regrouping import regrouped
 from tuckerops.models.targets import Target
 from tuckerops.ops.architecture import Architecture
 from tuckerops.optim import (
@@ -23,7 +24,7 @@ from tuckerops.optim import (
 )
 
 _ROUNDING = 1e-29
-_MOST_STARTS = 12
+_MOST_STARTS, _FAILED_REGROUPINGS = 12, 3
 # Work is counted in floating-point operations and not in seconds, so that a fit is repeatable.
 _PYTHON_PER_STEP = 2e7
 _RESTART_WORK = 1.5e10
@@ -62,19 +63,31 @@ def match(
     the `newton_cost`, which decides the optimiser and the number of starts.
     """
     part, positions = independent_parts(architecture, start.device)
-    newton = cost < math.inf
+    newton, reached = cost < math.inf, [math.inf] * len(positions)
 
     def search(index: int, own: Tensor) -> Iterator[Iterate]:
         share = target.of_outputs(index * part.out_features, part.out_features)
-        problem = _Problem(part, share, step_scale[own], newton)
-        given, good_enough = problem.at(start[own]), max(share.good_enough, share.negligible)
+        problem = _Problem(part, share, step_scale[own], newton, generator)
+        given, good_enough = problem.at(start[own]), problem.good_enough
         starts = fresh_starts(part, given.point, step_scale[own], generator)
-        if newton and given.loss > good_enough and step_scale.all():
+        if given.loss > good_enough and step_scale.all():
             starts = chain(share.exact_starts(part, generator), starts)
-        starts = islice(starts, _MOST_STARTS)
-        return restarted(given, problem.descend, starts, good_enough, _RESTART_WORK / cost)
+
+        def enough(ends: list[float], steps: int) -> bool:
+            reached[index] = min(ends)
+            if reached[index] <= good_enough:
+                return True
+            return steps * cost >= _RESTART_WORK and not (newton and _lags(ends, reached))
+
+        return restarted(given, problem.descend, islice(starts, _MOST_STARTS), enough)
 
     return in_lockstep([search(*pair) for pair in enumerate(positions)], positions)
+
+
+def _lags(ends: list[float], reached: list[float]) -> bool:
+    """Whether an output is far behind a quarter of them, at a loss that no second start met."""
+    least, second, *_ = sorted([*ends, math.inf])
+    return least > 100 * sorted(reached)[len(reached) // 4] and second > 1.01 * least
 
 
 @dataclass(frozen=True)
@@ -83,23 +96,44 @@ class _Problem:
     target: Target
     step_scale: Tensor
     newton: bool
+    generator: torch.Generator
+
+    @property
+    def good_enough(self) -> float:
+        return max(self.target.good_enough, self.target.negligible)
 
     def at(self, flat: Tensor) -> Iterate:
         return Iterate(flat, float(self._residuals(flat).square().sum()))
 
     def descend(self, start: Tensor) -> Iterator[Iterate]:
+        """The losses rise where the modes are regrouped, which leaves a false minimum."""
+        least, failures = math.inf, 0
+        while True:
+            for at in self._through_stages(start):
+                yield at
+            failures = 0 if at.loss < 0.8 * least else failures + 1
+            least = min(least, at.loss)
+            if failures == _FAILED_REGROUPINGS or least <= self.good_enough:
+                return
+            following = regrouped(self.architecture, at.point, self.target, self.generator)
+            if following is None or not self.step_scale.all():
+                return
+            start = following
+
+    def _through_stages(self, start: Tensor) -> Iterator[Iterate]:
         at = self.at(start)
         yield at
         for stage in self.target.stages():
-            for at in replace(self, target=stage)._steps(at.point):  # noqa: B020
-                yield at
             if at.loss <= self.target.negligible:
                 return
+            for at in replace(self, target=stage)._steps(at.point):  # noqa: B020
+                yield at
 
     def _steps(self, start: Tensor) -> Iterator[Iterate]:
         negligible = self.target.negligible
         if self.newton:
             iterates = levenberg_marquardt(self._linearised, start)
+            iterates = until_stalled(iterates, tolerance=1e-4, patience=3)
             return until_stalled(
                 iterates, tolerance=0.02, patience=12, goal=_ROUNDING, negligible=negligible
             )

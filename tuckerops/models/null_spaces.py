@@ -11,17 +11,12 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from tuckerops import ops
-from tuckerops.models.layout import flatten
+from tuckerops.models.features import form_gradient
+from tuckerops.models.layout import flatten, is_one_core
 from tuckerops.ops.architecture import Architecture
-from tuckerops.ops.monomials import (
-    homogeneous_count,
-    monomial_count,
-    monomial_exponents,
-    raised_monomials,
-)
+from tuckerops.ops.monomials import homogeneous_count
 
 _CANDIDATES, _STEPS, _ATTEMPTS = 96, 25, 3
 _MOST_UNKNOWNS = 24
@@ -36,7 +31,7 @@ def null_space_starts(
     if not _applies(architecture) or not coefficients.any():
         return
     size, degree, rank = architecture.in_features + 1, architecture.degree, architecture.ranks[0]
-    gradient = _gradient(coefficients[0] / coefficients.norm(), size, degree)
+    gradient = form_gradient(coefficients[0] / coefficients.norm(), size, degree)
     found = gradient.new_empty(0, size, size)
     for _ in range(_ATTEMPTS):
         found = torch.cat([found, _vanishing_frames(gradient, degree, size - rank, generator)])
@@ -50,19 +45,12 @@ def null_space_starts(
 def _applies(architecture: Architecture) -> bool:
     """Whether such subspaces are hard to meet by descent, and yet have unknowns enough to exist."""
     a = architecture
-    if a.kind != "tucker" or a.out_features > 1 or a.output_rank or not a.bias:
+    if not is_one_core(a):
         return False
     nullity = a.in_features + 1 - a.ranks[0]
     if len(set(a.ranks)) > 1 or nullity < 2:
         return False
     return homogeneous_count(nullity, a.degree) <= nullity * a.ranks[0] <= _MOST_UNKNOWNS
-
-
-def _gradient(coefficients: Tensor, size: int, degree: int) -> Tensor:
-    """The coefficients of the form's gradient. Its own come in the order of the polynomial's."""
-    form = pad(coefficients, (monomial_count(size, degree - 1), 0))
-    powers = form.new_tensor(monomial_exponents(size, degree - 1).T + 1)
-    return form[raised_monomials(size, degree - 1)] * powers
 
 
 def _vanishing_frames(

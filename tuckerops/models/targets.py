@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from tuckerops import ops
+from tuckerops.models.features import sample_jacobian
 from tuckerops.models.null_spaces import null_space_starts
+from tuckerops.models.quadratics import quadratic_starts
 from tuckerops.ops.architecture import Architecture
-from tuckerops.ops.reference import models as reference
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +57,12 @@ class Target:
         """The errors' derivatives by the flat weights, [o, R, P]."""
         raise NotImplementedError
 
+    def samples(
+        self, architecture: Architecture, count: int, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Points [N, d] and the values [o, N] wanted there; `count` of them, given the choice."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True, kw_only=True)
 class CoefficientTarget(Target):
@@ -76,7 +82,8 @@ class CoefficientTarget(Target):
     def exact_starts(
         self, architecture: Architecture, generator: torch.Generator
     ) -> Iterator[Tensor]:
-        return null_space_starts(architecture, self.values, generator)
+        yield from quadratic_starts(architecture, self.values)
+        yield from null_space_starts(architecture, self.values, generator)
 
     def errors(self, architecture: Architecture, weights: list[Tensor]) -> Tensor:
         errors = ops.coefficients(architecture, weights) - self.values
@@ -85,6 +92,13 @@ class CoefficientTarget(Target):
     def jacobian(self, architecture: Architecture, weights: list[Tensor]) -> Tensor:
         jacobian = ops.coefficient_jacobian(architecture, weights).view(*self.values.shape, -1)
         return jacobian if self.metric is None else self.metric @ jacobian
+
+    def samples(
+        self, architecture: Architecture, count: int, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        x = torch.randn(count, architecture.in_features, generator=generator, device="cpu")
+        x = x.to(self.values)
+        return x, ops.polynomial(x, self.values).T
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +111,9 @@ class SampleTarget(Target):
         return ops.evaluate(architecture, weights, self.x).T - self.values
 
     def jacobian(self, architecture: Architecture, weights: list[Tensor]) -> Tensor:
-        of_sample = torch.func.jacrev(partial(reference.evaluate, architecture))
-        blocks = torch.func.vmap(of_sample, in_dims=(None, 0), out_dims=1)(weights, self.x)
-        return torch.cat([block.flatten(2) for block in blocks], dim=2)
+        return sample_jacobian(architecture, weights, self.x)
+
+    def samples(
+        self, architecture: Architecture, count: int, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        return self.x, self.values

@@ -7,13 +7,12 @@ decides whether to stop sooner, and always holds the best point so far.
 from tuckerops.optim.iterates import Iterate, final, in_lockstep, restarted, until_stalled
 from tuckerops.optim.lbfgs import lbfgs
 from tuckerops.optim.levenberg_marquardt import Linearisation, levenberg_marquardt
-from tuckerops.optim.linearisations import MatrixFree, NormalEquations, Residuals, damped_solver
+from tuckerops.optim.linearisations import MatrixFree, Residuals, damped_solver
 
 __all__ = [
     "Iterate",
     "Linearisation",
     "MatrixFree",
-    "NormalEquations",
     "Residuals",
     "damped_solver",
     "final",

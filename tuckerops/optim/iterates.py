@@ -48,21 +48,22 @@ def restarted(
     best: Iterate,
     descend: Callable[[Tensor], Iterable[Iterate]],
     starts: Iterable[Tensor],
-    good_enough: float,
-    budget: float,
+    enough: Callable[[list[float], int], bool],
 ) -> Iterator[Iterate]:
     """`best`, then the best iterate so far over descents from one start after another.
 
-    No new descent begins once the loss is `good_enough`, or `budget` steps have been taken.
+    It ends once `enough(the least loss of each descent so far, the steps taken)`.
     """
     yield best
+    ends, steps = [], 0
     for start in starts:
+        ends.append(math.inf)
         for iterate in descend(start):
             if iterate.loss < best.loss or math.isnan(best.loss):
                 best = iterate
-            budget -= 1
+            ends[-1], steps = min(ends[-1], iterate.loss), steps + 1
             yield best
-        if budget <= 0 or best.loss <= good_enough:
+        if enough(ends, steps):
             return
 
 

@@ -1,4 +1,4 @@
-"""Three ways to solve for a damped Gauss-Newton step, from small problems to large ones."""
+"""Two ways to solve for a damped Gauss-Newton step: with a stored Jacobian, and without."""
 
 import math
 from collections.abc import Callable
@@ -73,23 +73,6 @@ class Residuals:
         return best, predicted
 
 
-class NormalEquations:
-    """A sum of squares too tall to store, given JᵀJ [P, P] and Jᵀr [P] at the iterate `at`."""
-
-    def __init__(
-        self, loss_at: Callable[[Tensor], float], at: Iterate, gram: Tensor, slope: Tensor
-    ) -> None:
-        self.loss_at, self.gram, self.slope = loss_at, gram, slope
-        self.point, self.loss = at
-        self.curvature = float(gram.diagonal().max())
-
-    def trial(self, damping: float) -> tuple[Iterate, float]:
-        solve = damped_solver(self.gram, damping)
-        if solve is None:
-            return Iterate(self.point, math.inf), math.inf
-        return _land(self.loss_at, self.point, -solve(self.slope), self.slope, damping)
-
-
 class MatrixFree:
     """A sum of squares too wide to factorise, given v -> JᵀJ v and Jᵀr [P] at the iterate `at`.
 
@@ -121,11 +104,5 @@ class MatrixFree:
             residual = residual - length * image
             size, previous = residual @ residual, size
             direction = residual + size / previous * direction
-        return _land(self.loss_at, self.point, step, self.slope, damping)
-
-
-def _land(
-    loss_at: Callable[[Tensor], float], point: Tensor, step: Tensor, slope: Tensor, damping: float
-) -> tuple[Iterate, float]:
-    point = point + step
-    return Iterate(point, loss_at(point)), float(step @ (damping * step - slope))
+        point = self.point + step
+        return Iterate(point, self.loss_at(point)), float(step @ (damping * step - self.slope))

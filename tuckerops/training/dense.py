@@ -1,16 +1,14 @@
-"""Least squares over all monomials, and the way from its solution to a model's weights."""
+"""Least squares over all monomials."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from tuckerops.models.matching import match, newton_cost
-from tuckerops.models.targets import CoefficientTarget, SampleTarget, Target
+from tuckerops.models.features import monomial_values
+from tuckerops.models.matching import newton_cost
 from tuckerops.ops.architecture import Architecture
-from tuckerops.ops.monomials import homogeneous_count, monomial_count
-from tuckerops.optim import Iterate
+from tuckerops.ops.monomials import monomial_count
 from tuckerops.training.ranks import Ranks
 from tuckerops.training.session import Session
 
@@ -19,7 +17,6 @@ _MOST_MATCHED_MONOMIALS = 1200
 # In floating-point operations.
 _LARGEST_GRAM = 4e11
 _CHEAP_STEP = 5e9
-_MATCHING_WORK = 1e12
 
 _BLOCK_VALUES = 1 << 18
 _RELAXATION = 1e-2
@@ -42,20 +39,6 @@ def dense_pays(session: Session) -> bool:
         return cost <= max(_CHEAP_STEP, 2 * newton_cost(architecture, samples))
     shortcut = monomials <= min(_MOST_MATCHED_MONOMIALS, samples / 10)
     return shortcut and session.options.optimizer == "auto"
-
-
-def monomial_values(x: Tensor, degree: int) -> Tensor:
-    """x [d, ...] -> [M, ...], in the order of `monomial_exponents`."""
-    values, end = x.new_ones(monomial_count(len(x), degree), *x.shape[1:]), 1
-    for below in range(degree):
-        parents_end = end
-        for variable, factor in enumerate(x):
-            count = homogeneous_count(len(x) - variable, below)
-            torch.mul(
-                values[parents_end - count : parents_end], factor, out=values[end : end + count]
-            )
-            end += count
-    return values
 
 
 class Regression:
@@ -106,52 +89,3 @@ class Regression:
         """A gentler metric than `root`, if the data barely determine some terms."""
         well_determined = (self.root.diagonal() / self.sizes).min() ** 2 > _RELAXATION
         return None if well_determined else self._root(_RELAXATION)
-
-
-def match_coefficients(
-    session: Session, regression: Regression, solution: Iterate, scale: Tensor, negligible: float
-) -> float:
-    """Trains the model towards the dense `solution`, and returns what it adds to that one's loss.
-
-    `scale` [o] weighs each output's error as the loss does. Adding `negligible` is good enough.
-    """
-    monomials = session.architecture.monomials
-    target = CoefficientTarget(
-        values=solution.point.view(len(scale), -1),
-        scale=scale / math.sqrt(len(scale)),
-        metric=regression.root,
-        relaxed=regression.relaxed_root(),
-        # A model of the right form still adds the noise that the dense coefficients absorbed.
-        good_enough=2 * solution.loss * monomials / max(1, session.objective.size - monomials),
-        negligible=negligible,
-    )
-    return _match(session, target, newton_cost(session.architecture), solution.loss)
-
-
-def match_samples(
-    session: Session, x: Tensor, y: Tensor, scale: Tensor, negligible: float
-) -> float:
-    """Trains the model towards y [N, o] at x [N, d], and returns its loss there."""
-    target = SampleTarget(
-        x=x, values=y.T, scale=scale / math.sqrt(y.numel()), negligible=negligible
-    )
-    return _match(session, target, newton_cost(session.architecture, len(x)), 0.0)
-
-
-def _match(session: Session, target: Target, cost: float, floor: float) -> float:
-    start = session.progress.weights
-    iterates = match(
-        session.architecture, target, start, session.step_scale, session.generator, cost
-    )
-    excess = next(iterates).loss
-
-    def with_floor() -> Iterator[Iterate]:
-        nonlocal excess
-        for point, excess in iterates:
-            yield Iterate(point, floor + excess)
-
-    if cost < math.inf:
-        session.progress.follow("lm", with_floor(), max(100, min(1000, int(_MATCHING_WORK / cost))))
-    else:
-        session.progress.follow("lbfgs", with_floor(), 3000)
-    return excess

@@ -7,15 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from tuckerops.ops.architecture import Architecture, checked_size
+from tuckerops.ops.losses import Windows
 from tuckerops.optim import Iterate
 from tuckerops.training.adam import adam, warm_up
 from tuckerops.training.checks import Callback, Options, trainer
-from tuckerops.training.dense import Regression, dense_form, dense_pays, match_coefficients
+from tuckerops.training.dense import dense_form, dense_pays
 from tuckerops.training.descent import matrix_free_newton, quasi_newton
 from tuckerops.training.objective import Objective
 from tuckerops.training.progress import Progress
 from tuckerops.training.report import FitReport
+from tuckerops.training.search import chosen_samples, match_coefficients
 from tuckerops.training.session import Session
+from tuckerops.training.slopes import correct_defects, integral_regression
 from tuckerops.training.stages import Schedule, Stage
 from tuckerops.training.survey import surveyed, without_gaps
 from tuckerops.training.trajectories import checked_trajectories
@@ -101,9 +104,25 @@ def _train(session: Session, schedule: Schedule) -> tuple[Stage, Objective]:
     if optimizer == "adam":
         adam(session, schedule.objective(stage, session.dtype))
         return stage, schedule.objective(stage)
-    if optimizer == "auto":
+    chosen = None if optimizer == "lbfgs" else chosen_samples(session, session.objective.size)
+    if chosen is not None:
+        reached, objective = _through_rates(session, schedule, chosen)
+        if objective.loss(session.architecture, session.progress.weights) <= schedule.negligible:
+            return reached, objective
+        stage = replace(stage, substeps=reached.substeps)
+    elif optimizer == "auto":
         warm_up(session, schedule.objective(stage, session.dtype))
     return _descend(session, schedule, stage)
+
+
+def _through_rates(session: Session, schedule: Schedule, chosen: Tensor) -> tuple[Stage, Objective]:
+    """Searches for the weights on some of the shortest windows."""
+
+    def descent(_: Architecture, objective: Objective, *__: Any) -> None:
+        correct_defects(session, objective, chosen, schedule.scale, schedule.negligible)
+
+    given = session.architecture, session.step_scale, session.progress
+    return schedule.descend(descent, *given, schedule.first, torch.float64)
 
 
 def _descend(session: Session, schedule: Schedule, stage: Stage) -> tuple[Stage, Objective]:
@@ -120,7 +139,9 @@ def _descend(session: Session, schedule: Schedule, stage: Stage) -> tuple[Stage,
 def _through_coefficients(session: Session, schedule: Schedule) -> tuple[Stage, Objective]:
     """Fits the dense polynomial, which has few false minima, and then the model to it."""
     architecture, progress = session.architecture, session.progress
-    dense, (regression, scale) = dense_form(architecture), _integral_regression(session, schedule)
+    assert isinstance(session.objective.data, Windows)
+    regression, duration = integral_regression(session, session.objective.data)
+    dense, scale = dense_form(architecture), schedule.scale * duration
     start = regression.solve(regression.moments, _FIRST_DAMPING).view(-1)
     stage = schedule.stable_start(dense, start)
     if stage is None:
@@ -138,35 +159,16 @@ def _through_coefficients(session: Session, schedule: Schedule) -> tuple[Stage, 
         return stage, objective
 
     solution = Iterate(found.weights, objective.loss(dense, found.weights))
-    negligible = max(10 * schedule.resolution, 1e-9 * solution.loss)
+    negligible = max(schedule.negligible, 1e-9 * solution.loss)
     excess = match_coefficients(session, regression, solution, scale, negligible)
     # The regression measures single steps well, but not how errors grow along a window.
     if excess <= max(10 * negligible, 0.1 * solution.loss * (stage.horizon == 1)) or progress.spent:
         return stage, objective
     # The model cannot hold those coefficients, so the data must say what it should give up.
-    stage = schedule.stable_start(architecture, progress.weights) or schedule.first
+    stage = schedule.resumed(architecture, progress.weights, stage, solution.loss)
     if _shooting_pays(session, schedule, architecture):
         return schedule.shoot(architecture, session.step_scale, progress, stage)
     return _descend(session, schedule, replace(stage, horizon=schedule.single_stage().horizon))
-
-
-def _integral_regression(session: Session, schedule: Schedule) -> tuple[Regression, Tensor]:
-    """Each window's change against the midpoint rule's integral, which is linear in the unknowns.
-
-    Also returns the weight of each output in a loss that is 1 for no motion.
-    """
-    data = session.objective.data
-    points = (data.y[1:] + data.y[:-1]) / 2
-    if data.inputs is not None:
-        halfway = data.inputs @ data.inputs.new_tensor([1, 1 / 2, 1 / 4, 1 / 8])
-        points = torch.cat([points, halfway.transpose(0, 1)], dim=2)
-    spans = data.t.diff(dim=1).T
-    duration = spans.sum(dim=0).square().mean().sqrt()
-    change = (data.y[-1] - data.y[0]) / duration
-    regression = Regression(
-        points, spans / duration, change, session.architecture.degree, session.ranks
-    )
-    return regression, schedule.scale * duration
 
 
 def _shooting_pays(session: Session, schedule: Schedule, architecture: Architecture) -> bool:

@@ -22,6 +22,7 @@ Descent = Callable[[Architecture, Objective, Tensor, Progress], None]
 _MOST_SUBSTEPS = 128
 _LONGEST_WINDOW = 20.0
 _OVERLAP = 4
+_NEAR = 4.0
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,13 @@ class Schedule:
             method,
             ranks,
         )
+        self.states = trajectories.y  # The best guess of every true state.
         self.longest = int(trajectories.remaining().max())
         self.horizon, self.substeps = horizon and min(horizon, self.longest), substeps
         self.span = float(trajectories.spans[trajectories.joined].mean())
         # Integration error below this is lost in the rounding of the data or of the weights.
         self.resolution = max(1e-19, torch.finfo(dtype).eps ** 2)
+        self.negligible = 10 * self.resolution
         reach = min(survey.reach, self.horizon or self.longest)
         self.first = Stage(reach, substeps or first_substeps(trajectories, survey))
         noise = survey.noise
@@ -92,6 +95,16 @@ class Schedule:
             stage = replace(stage, substeps=stage.substeps * 4)
         return stage
 
+    def resumed(self, architecture: Architecture, flat: Tensor, stage: Stage, loss: float) -> Stage:
+        """The latest stage up to `stage` at which these weights come near an earlier fit's loss."""
+        for horizon in reversed([each for each in self._horizons() if each <= stage.horizon]):
+            index = self.trajectories.window_index(horizon, horizon)
+            windows = self._windows(index, stage := replace(stage, horizon=horizon))
+            windows.y[0] = self.states[index[0]]
+            if Objective(windows, self.ranks).loss(architecture, flat) < _NEAR * loss:
+                return stage
+        return self.stable_start(architecture, flat) or self.first
+
     def descend(
         self,
         descent: Descent,
@@ -114,8 +127,8 @@ class Schedule:
         self, architecture: Architecture, step_scale: Tensor, progress: Progress, stage: Stage
     ) -> tuple[Stage, Objective]:
         """Gauss-Newton over ever longer windows, for as long as they fit as well as short ones."""
-        states, kept, least_noise = self.trajectories.y.clone(), None, math.inf
-        for horizon in self._horizons():
+        states, kept, least_noise = self.states.clone(), None, math.inf
+        for horizon in [each for each in self._horizons() if each >= stage.horizon]:
             finer: Stage | None = replace(stage, horizon=horizon)
             while finer is not None:
                 stage = finer
@@ -124,6 +137,7 @@ class Schedule:
             if kept and not noise < (math.inf if self.horizon else 1.5 * least_noise):
                 break
             kept, least_noise = (stage, objective, progress.weights), min(noise, least_noise)
+            self.states = states.clone()
             if progress.spent:
                 break
         assert kept is not None
@@ -154,7 +168,7 @@ class Schedule:
         )
         dense = architecture.kind == "polynomial"
         iterates = levenberg_marquardt(problem.linearised, point, damping=1e-12 if dense else 1e-6)
-        iterates = until_stalled(iterates, tolerance=1e-3, patience=1 if dense else 5)
+        iterates = until_stalled(iterates, tolerance=1e-3, patience=1 if dense else 3)
         last = progress.follow("lm", iterates, 100 if dense else 300)
         point = point if last is None else last.point
         if free:

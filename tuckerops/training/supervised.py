@@ -1,27 +1,20 @@
 """`fit`: training on samples of a function."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tuckerops.models.matching import newton_cost
 from tuckerops.ops.losses import Samples
 from tuckerops.optim import Iterate, final
 from tuckerops.training.adam import adam, warm_up
 from tuckerops.training.checks import Callback, Options, checked_array, trainer, with_columns
-from tuckerops.training.dense import (
-    Regression,
-    dense_form,
-    dense_pays,
-    match_coefficients,
-    match_samples,
-)
+from tuckerops.training.dense import Regression, dense_form, dense_pays
 from tuckerops.training.descent import matrix_free_newton, quasi_newton
 from tuckerops.training.objective import Objective
 from tuckerops.training.report import FitReport
+from tuckerops.training.search import chosen_samples, match_coefficients, match_samples
 from tuckerops.training.session import Session
 from tuckerops.training.units import Scale
 
@@ -94,9 +87,12 @@ def _train(session: Session, data: Samples) -> None:
         return adam(session, objective)
     if optimizer == "auto":
         warm_up(session, objective)
-    if second_order and newton_cost(architecture, objective.size) < math.inf:
-        match_samples(session, data.x, data.y, data.scale, _negligible(session))
-    elif optimizer == "lm":
+    if second_order and (chosen := chosen_samples(session, objective.size)) is not None:
+        x, y, negligible = data.x[chosen], data.y[chosen], _negligible(session)
+        loss = match_samples(session, session.objective, x, y, data.scale, negligible)
+        if len(chosen) == objective.size or loss <= negligible:
+            return None
+    if optimizer == "lm":
         matrix_free_newton(architecture, session.objective, session.step_scale, session.progress)
     else:
         quasi_newton(architecture, objective, session.step_scale, session.progress)

@@ -1,0 +1,84 @@
+"""The search for a model's weights, from several starts, on a problem smaller than the data."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from tuckerops.models.layout import independent_parts
+from tuckerops.models.matching import match, newton_cost
+from tuckerops.models.targets import CoefficientTarget, SampleTarget, Target
+from tuckerops.optim import Iterate
+from tuckerops.training.dense import Regression
+from tuckerops.training.objective import Objective
+from tuckerops.training.session import Session
+
+_MATCHING_WORK = 1e12  # floating-point operations
+_LEAST_ROWS, _ROWS_PER_WEIGHT = 1000, 4
+
+
+def match_coefficients(
+    session: Session, regression: Regression, solution: Iterate, scale: Tensor, negligible: float
+) -> float:
+    """Trains the model towards the dense `solution`, and returns what it adds to that one's loss.
+
+    `scale` [o] weighs each output's error as the loss does. Adding `negligible` is good enough.
+    """
+    monomials = session.architecture.monomials
+    target = CoefficientTarget(
+        values=solution.point.view(len(scale), -1),
+        scale=scale / math.sqrt(len(scale)),
+        metric=regression.root,
+        relaxed=regression.relaxed_root(),
+        # A model of the right form still adds the noise that the dense coefficients absorbed.
+        good_enough=2 * solution.loss * monomials / max(1, session.objective.size - monomials),
+        negligible=negligible,
+    )
+    return _match(session, target, newton_cost(session.architecture), solution.loss)
+
+
+def chosen_samples(session: Session, total: int) -> Tensor | None:
+    """Indices of enough samples to settle the weights; None if a Jacobian on them is too dear."""
+    part, _ = independent_parts(session.architecture, torch.device("meta"))
+    count = max(_LEAST_ROWS, _ROWS_PER_WEIGHT * part.weight_count) // part.out_features + 1
+    count = total if total < 1.5 * count else count
+    if newton_cost(session.architecture, count) == math.inf:
+        return None
+    order = torch.randperm(total, generator=session.generator, device="cpu")
+    return order[:count].to(session.like.device)
+
+
+def match_samples(
+    session: Session, objective: Objective, x: Tensor, y: Tensor, scale: Tensor, negligible: float
+) -> float:
+    """Trains the model towards y [N, o] at x [N, d], if that lowers `objective`, and returns it."""
+    architecture, progress = session.architecture, session.progress
+    before = Iterate(progress.weights, objective.loss(architecture, progress.weights))
+    target = SampleTarget(
+        x=x, values=y.T, scale=scale / math.sqrt(y.numel()), negligible=negligible
+    )
+    _match(session, target, newton_cost(architecture, len(x)), 0.0)
+    loss = objective.loss(architecture, progress.weights)
+    if math.isnan(loss) or loss > before.loss:
+        progress.weights, loss = before
+    return loss
+
+
+def _match(session: Session, target: Target, cost: float, floor: float) -> float:
+    start = session.progress.weights
+    iterates = match(
+        session.architecture, target, start, session.step_scale, session.generator, cost
+    )
+    excess = next(iterates).loss
+
+    def with_floor() -> Iterator[Iterate]:
+        nonlocal excess
+        for point, excess in iterates:
+            yield Iterate(point, floor + excess)
+
+    if cost < math.inf:
+        session.progress.follow("lm", with_floor(), max(300, min(1000, int(_MATCHING_WORK / cost))))
+    else:
+        session.progress.follow("lbfgs", with_floor(), 3000)
+    return excess
