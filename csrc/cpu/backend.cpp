@@ -27,6 +27,7 @@ namespace {
 constexpr double kWorkPerThread = 12000;
 // Past this many, the calling thread keeps listening for Ctrl-C when it finishes first.
 constexpr double kLongWork = 1e8;
+constexpr double kWorkBetweenPolls = 1e5, kTeamCallsBetweenPolls = 4096;
 
 std::vector<const InstructionSet*> supported() {
   std::vector<const InstructionSet*> sets;
@@ -43,6 +44,11 @@ std::vector<const InstructionSet*> supported() {
 }
 
 std::atomic<const InstructionSet*> active{supported().front()};
+
+Listener listener(Host& host, double calls_between_polls) {
+  return {[](void* asked) { return static_cast<Host*>(asked)->interrupted(); }, &host,
+          1 + static_cast<int>(calls_between_polls)};
+}
 
 std::vector<int> run_lengths(const Shape& shape) {
   if (!shape.monomials) return {};
@@ -92,8 +98,7 @@ class CpuBackend final : public Backend {
                   {},
                   0,
                   lengths.data(),
-                  [](void* asked) { return static_cast<Host*>(asked)->interrupted(); },
-                  &host};
+                  listener(host, kWorkBetweenPolls / (100 + launch.model_cost))};
       partials[worker] = place_gradients(host, launch, worker == 0, share);
       StackLease lease;
       isa.run_lanes(launch, share, lease.stack);
@@ -112,7 +117,7 @@ class CpuBackend final : public Backend {
         launch.teams == 1 ? 1 : static_cast<int>(std::min<Index>(launch.teams, host.threads()));
     run_workers(host, workers, false, [&](int) {
       for (Index team; (team = next++) < launch.teams && (team == 0 || !host.interrupted());)
-        isa.run_team(launch, team);
+        isa.run_team(launch, team, listener(host, kTeamCallsBetweenPolls));
     });
   }
 

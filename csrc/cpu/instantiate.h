@@ -16,7 +16,8 @@ TK_STAGE void run_share(const LaneLaunch& launch, Share& share, Stack& stack) {
   Worker<Real> worker(launch, share, stack);
   // A small model's time goes on its loops, which a second narrow lane would run again.
   const int most_narrow = (launch.model_cost > 4000 ? 2 : 1) * Narrow::kSlots;
-  for (Index first = share.first, tiles = 1; first < share.last && !worker.interrupted(); ++tiles) {
+  for (Index first = share.first, tiles = 1; first < share.last && !share.listener.interrupted();
+       ++tiles) {
     const Index left = share.last - first;
     if (left > most_narrow) {
       Wide lane(worker, first, static_cast<int>(tk::lesser<Index>(left, Wide::kSlots)));
@@ -45,26 +46,28 @@ static void run_lanes(const LaneLaunch& launch, Share& share, Stack& stack) {
 
 struct SoloTeam {
   Index team, teams;
+  Listener listener;
 
   TK_FN Index index() const { return team; }
   TK_FN Index count() const { return teams; }
   static TK_FN constexpr int first() { return 0; }
   static TK_FN constexpr int size() { return 1; }
   static TK_FN void sync() {}
+  TK_FN bool interrupted() { return listener.interrupted(); }
 };
 
 template <class Kernel, class Real>
-TK_STAGE void run_solo(const TeamLaunch& launch, Index index) {
-  SoloTeam team{index, launch.teams};
+TK_STAGE void run_solo(const TeamLaunch& launch, Index index, const Listener& listener) {
+  SoloTeam team{index, launch.teams, listener};
   Kernel::template run<Real>(team, *static_cast<const typename Kernel::Args*>(launch.args));
 }
 
-static void run_team(const TeamLaunch& launch, Index index) {
+static void run_team(const TeamLaunch& launch, Index index, const Listener& listener) {
   const bool single = launch.dtype == Dtype::kFloat32;
   switch (launch.kernel) {
 #define TK_CASE(Kernel)    \
   case TeamKernel::Kernel: \
-    return (single ? run_solo<Kernel, float> : run_solo<Kernel, double>)(launch, index);
+    return (single ? run_solo<Kernel, float> : run_solo<Kernel, double>)(launch, index, listener);
     TK_TEAM_KERNELS(TK_CASE)
 #undef TK_CASE
   }

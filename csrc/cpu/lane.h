@@ -16,20 +16,15 @@ struct Worker {
   using Ops = Simd<Real, kVectorBytes>;
   using Vector = typename Ops::Vector;
   static constexpr Index kMostSpreadBytes = 320 << 10;
-  static constexpr double kWorkBetweenPolls = 1e5;
 
   const LaneLaunch& launch;
   Share& share;
   Stack& stack;
   Vector* spread[kBlocks] = {};
   void* tape = nullptr;
-  int poll_interval, polls_left;
-  bool stopped = false;
 
   Worker(const LaneLaunch& launch_, Share& share_, Stack& stack_)
       : launch(launch_), share(share_), stack(stack_) {
-    polls_left = poll_interval =
-        1 + static_cast<int>(kWorkBetweenPolls / (100 + launch.model_cost));
     tape = stack.take(launch.tape_rows * kWideVectors * kVectorBytes);
     const double uses = static_cast<double>(share.last - share.first) * launch.evaluations;
     if (uses < 8 * kWideVectors * Ops::kSlots) return;
@@ -49,14 +44,6 @@ struct Worker {
         spread[block][i] = Vector{};
       }
     }
-  }
-
-  TK_FN bool interrupted() {
-    if (--polls_left == 0) {
-      polls_left = poll_interval;
-      stopped = share.interrupted(share.host);
-    }
-    return stopped;
   }
 };
 
@@ -89,7 +76,7 @@ class Lane {
   TK_FN Taken take(Index count) { return {worker_.stack, count}; }
   TK_FN Real weight(int block, int i) const { return *weights(block, i); }
   TK_FN Value& tape(Index row) { return static_cast<Value*>(worker_.tape)[row]; }
-  TK_FN bool interrupted() { return worker_.interrupted(); }
+  TK_FN bool interrupted() { return worker_.share.listener.interrupted(); }
   TK_FN int run_length(int variables, int degree) const {
     return worker_.share.run_lengths[degree * (shape_.inputs + 1) + variables];
   }

@@ -25,21 +25,36 @@ struct Stack {
   void move_to_next_chunk(Index bytes);
 };
 
+// Asks the host whether the user wants to stop, but only at every so many calls.
+struct Listener {
+  bool (*ask)(void* host);
+  void* host;
+  int interval, calls_left = interval;
+  bool stopped = false;
+
+  TK_FN bool interrupted() {
+    if (--calls_left == 0) {
+      calls_left = interval;
+      stopped = ask(host);
+    }
+    return stopped;
+  }
+};
+
 // One thread's share of a launch.
 struct Share {
   Index first, last;
   void* gradients[kBlocks];  // zero on entry
   double loss;
   const int* run_lengths;  // [degree + 1][inputs + 1]
-  bool (*interrupted)(void* host);
-  void* host;
+  Listener listener;
 };
 
 struct InstructionSet {
   const char* name;
   int vector_bytes;
   void (*run_lanes)(const LaneLaunch&, Share&, Stack&);
-  void (*run_team)(const TeamLaunch&, Index team);
+  void (*run_team)(const TeamLaunch&, Index team, const Listener&);
   double (*multiply_add)(Dtype, Index rounds);  // returns the floating-point operations done
 };
 

@@ -9,11 +9,10 @@ namespace {
 constexpr int kCopied[] = {kInputWeight, kInputBias, kOutputWeight, kOutputBias};
 
 Index teams_for(const Context& context, const Composition& maps) {
-  constexpr Index kWorkPerThread = 1 << 16;
+  constexpr Index kWorkPerTeam = 1 << 16;
   const Index work = Index{maps.rows} * maps.middle * maps.columns;
-  return context.host.device >= 0
-             ? maps.middle
-             : std::clamp<Index>(work / kWorkPerThread, 1, context.host.threads());
+  return context.host.device >= 0 ? maps.middle
+                                  : std::clamp<Index>(work / kWorkPerTeam, 1, maps.middle);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 // `team.index()`. A team is one thread on the CPU and one block on CUDA:
 //   team.first(), team.size()   this member's first iteration of a shared loop, and its stride
 //   team.sync()                 a barrier, after which members see each other's writes
+//   team.interrupted()          whether the user asked to stop; the result is then never read
 #pragma once
 
 #include "platform.h"

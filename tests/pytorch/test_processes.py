@@ -95,8 +95,9 @@ def endless_forward():
         lambda: endless_solve(options={"max_num_steps": 2**31 - 1}),
         lambda: endless_solve(method="rk4", options={"step_size": 0.1}),
         endless_forward,
+        lambda: tk.PiNet(16, 1, 4, 1500).polynomial,
     ],
-    ids=["adaptive", "fixed", "forward"],
+    ids=["adaptive", "fixed", "forward", "expansion"],
 )
 def test_ctrl_c_stops_a_long_call(prepare):
     call = prepare()
@@ -110,7 +111,7 @@ def test_ctrl_c_stops_a_long_call(prepare):
     finally:
         press.cancel()
         signal.signal(signal.SIGINT, previous)
-    # Left alone, each call takes minutes. CPU time does not depend on the machine's load.
+    # Left alone, each call takes far longer. CPU time does not depend on the machine's load.
     assert time.thread_time() - began < 2
     module, x = build("dopri5"), points(2)
     assert_close(module(x), cases.reference(module, x))

@@ -218,6 +218,7 @@ struct Interpreter {
     double* const base = values;
     const Index width = out.width();
     share_packs(1, out.size, out, [&](int, int m, int r) TK_LAMBDA {
+      if (team.interrupted()) return;
       const double *bias = base + by.at(0, 0, r), *term = base + in.at(0, m, 0);
       const Columns sum = sum_over(
           in.columns, [&](int c) TK_LAMBDA { return get(bias + (1 + c) * width) * term[c]; });
@@ -232,12 +233,14 @@ struct Interpreter {
     const Index width = out.width(), in_width = in.width();
     share(team, width, [&](Index r) { cotangents[by.offset + r] += cotangents[out.offset + r]; });
     share_packs(1, in.columns, out, [&](int, int c, int r) TK_LAMBDA {
+      if (team.interrupted()) return;
       const double *term = base + in.at(0, 0, c), *given = cotangents + out.at(0, 0, r);
       add(cotangents + by.at(0, 1 + c, r), sum_over(in.size, [&](int m) TK_LAMBDA {
             return get(given + m * width) * term[m * in_width];
           }));
     });
     share(team, in.size, in.columns, [&](int m, int c) TK_LAMBDA {
+      if (team.interrupted()) return;
       const double *slope = base + by.at(0, 1 + c, 0), *given = cotangents + out.at(0, m, 0);
       Columns sum{};
       for (int r = 0; r < width; r += kColumns) sum += get(slope + r) * get(given + r);
