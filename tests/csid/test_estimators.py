@@ -40,7 +40,9 @@ def model(table):
     return regressor(method="als", rho=1e-3, mu=1e-3, sweeps=50).fit(*table)
 
 
-@parametrize_with_checks([regressor(rank=[2, 4]), tk.CSIDClassifier(**QUICK)])
+@parametrize_with_checks(
+    [kind(**QUICK | {"rank": [2, 4]}) for kind in (tk.CSIDRegressor, tk.CSIDClassifier)]
+)
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
@@ -69,6 +71,12 @@ def test_an_unknown_is_averaged_over_the_training_rows(unknown, model, table):
     x = table[0]
     row = x.iloc[[0] * len(x)].assign(colour=x["colour"].to_numpy())
     assert_allclose(model.predict(x[:1].assign(colour=unknown)), model.predict(row).mean())
+
+
+def test_a_column_that_was_empty_is_ignored(table):
+    x, y = table
+    model = regressor().fit(x.assign(note=None), y)
+    assert_allclose(model.predict(x.assign(note="new")), model.predict(x.assign(note=None)))
 
 
 def test_an_array_of_text_keeps_its_labels_and_reads_its_numbers(table):

@@ -105,6 +105,15 @@ def test_a_chain_that_could_fit_every_row_exactly_stays_bounded(rng):
     assert relative_error(model, x, hidden[:, 1]) < 0.05
 
 
+@pytest.mark.parametrize("noise", [0, 0.3])
+@pytest.mark.parametrize("inputs", [1, 2])
+def test_many_rows_that_make_the_terms_collinear(inputs, noise, rng):
+    x = rng.normal(size=(30_000, 1)) if inputs == 1 else rng.choice([-1.0, 1.0], (30_000, 2))
+    y, settings = x.prod(axis=1), ONE | {"levels": 2, "n_starts": 1, "sweeps": 25}
+    model = tk.CSIDRegressor(32, **settings).fit(x, y + noise * rng.normal(size=len(y)))
+    assert relative_error(model, x, y) < 1e-4 + noise / 30
+
+
 @pytest.mark.parametrize("method", ["sample", "als"])
 @pytest.mark.parametrize(("scale", "shift"), [(1e-150, 0), (1e150, 0), (3, 1e6)])
 def test_the_units_do_not_matter(method, scale, shift, rng):

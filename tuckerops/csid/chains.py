@@ -46,7 +46,7 @@ class Chain:
         self.mean, self.scale = self._units(rows)
         standard = (rows.y - self.mean) / np.where(self.scale > 0, self.scale, 1)
         self.y = self._tensor(2 * rows.y - 1 if rows.classify else standard)
-        self.root_weight = self.design.weight.sqrt()[:, None]
+        self.root_weight = self.design.weight.double().sqrt()[:, None]
         self.ridge, self.smooth, self.output_ridge = self._penalties(setting, orders, len(rows))
         # The kernel's columns past the rank have no weight and no penalty, so they stay at 1.
         width = padded_rank(self.rank)
@@ -142,18 +142,19 @@ class Chain:
     def _update_output(self, target: Tensor) -> None:
         """A ridge regression on the products, which are centred because they are all near 1."""
         rank = self.rank
-        columns = torch.cat([self.product[:, :rank], target], dim=1)
-        centres = self._average(columns)
+        columns = torch.cat([self.product[:, :rank], target], dim=1).double()
+        centres = self.design.weight.double() @ columns / len(columns)
         columns.sub_(centres).mul_(self.root_weight)
-        moments = (columns.T @ columns).cpu().double().numpy()
-        gram, variance = moments[:rank, :rank], self.deviation[:, None, None] ** 2
+        moments = (columns.T @ columns).cpu().numpy()
+        # Terms may be collinear, so rounding may leave the Gram matrix a little indefinite.
+        spectrum, axes = np.linalg.eigh(moments[:rank, :rank])
         # As in the kernel, damping the step shortens it a little and moves no fixed point.
-        damping = np.diag(gram.diagonal() * 30 * torch.finfo(self.dtype).eps + 1e-200)
-        matrix = (gram + damping) / variance + self.output_ridge * np.eye(rank)
-        side = (moments[rank:, :rank] + self.output[:, :rank] @ damping)[..., None] / variance
-        side += np.linalg.cholesky(matrix) @ self._output_noise(side.shape)
-        self.output[:, :rank] = np.linalg.solve(matrix, side)[..., 0]
-        means = centres.cpu().double().numpy()
+        damping, variance = 1e-13 * spectrum[-1] + 1e-200, self.deviation[:, None] ** 2
+        precision = (spectrum.clip(0) + damping) / variance + self.output_ridge
+        side = (moments[rank:, :rank] + damping * self.output[:, :rank]) @ axes / variance
+        side += np.sqrt(precision) * (self._output_noise(side.shape) @ axes)
+        self.output[:, :rank] = (side / precision) @ axes.T
+        means = centres.cpu().numpy()
         jitter = self._output_noise(self.bias.shape) * self.deviation / math.sqrt(len(target))
         self.bias = means[rank:] - self.output[:, :rank] @ means[:rank] + jitter
 
@@ -194,12 +195,15 @@ class SamplingChain(Chain):
 
     The noise and each curve's penalty are drawn too. A curve's `strength` is exponentially
     distributed about its input's `stiffness`, which follows the evidence.
+
+    It runs in float32 until the noise is so low that rounding errors in the normal equations would
+    outweigh the penalties, and the factors would run away.
     """
 
     dtype = torch.float32
     _WARM_UP = 4  # sweeps before the curves say anything about their inputs
     _STIFFEST = 300.0
-    _QUIETEST = 1e-4  # the least noise, as a share of the terms that sum to a prediction
+    _QUIETEST = 1e-4  # the least noise
 
     def __init__(
         self,
@@ -215,6 +219,23 @@ class SamplingChain(Chain):
         self.deviation[:] = 1 if self.classify else 0.5
         self.gain = 3.0  # a Gibbs step for `stiffness` would have a gain of 1, and be slow
         self.steps = 0
+        self.root_crowd = math.sqrt(float(self.design.shares.max()) * len(rows))
+
+    def step(self) -> None:
+        if self.table.dtype == torch.float32 and self._needs_float64():
+            self.design, self.table, self.y = (
+                self.design.double(),
+                self.table.double(),
+                self.y.double(),
+            )
+            self.product = refresh(self.table, self.design.offsets, self.design.position)
+        super().step()
+
+    def _needs_float64(self) -> bool:
+        """The errors grow with the terms that sum to a prediction, and with a level's samples."""
+        sizes = self.product.abs() @ self._tensor(np.abs(self.output.T))
+        reach = torch.maximum(sizes.amax(dim=0), self.root_crowd * sizes.mean(dim=0))
+        return bool((self.deviation < self._QUIETEST * reach.cpu().numpy()).any())
 
     def _latent_scores(self) -> Tensor:
         uniform = self._tensor(self.rng.uniform(1e-7, 1 - 1e-7, self.y.shape))
@@ -243,12 +264,7 @@ class SamplingChain(Chain):
         if not self.classify:
             errors = self._average((target - self.fitted).square_()).cpu().double().numpy()
             variance = errors * samples / 2 / gamma(samples / 2, errors.shape)
-            self.deviation = np.maximum(np.sqrt(np.minimum(variance, 4)), self._least_noise())
-
-    def _least_noise(self) -> np.ndarray:
-        """Under this, float32 rounding outweighs the penalties and the factors run away."""
-        sizes = self.product.abs() @ self._tensor(np.abs(self.output.T))
-        return self._QUIETEST * np.maximum(sizes.amax(dim=0).cpu().numpy(), 1)
+            self.deviation = np.sqrt(np.clip(variance, self._QUIETEST**2, 4))
 
 
 CHAINS = {"sample": SamplingChain, "als": Chain, "paper": PaperChain}

@@ -116,6 +116,8 @@ class Column:
 
     @classmethod
     def describe(cls, column: pd.Series, name: str, nominal: bool) -> "Column":
+        # An empty column has no kind to hold later values to, and as labels they are all unknown.
+        nominal = nominal or bool(column.isna().all())
         if not nominal and (kind := _kind(column)) != "labels":
             return cls(name, kind, None, False)
         if not nominal and isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:

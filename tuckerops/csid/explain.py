@@ -74,7 +74,7 @@ def figure(curves: Sequence[pd.DataFrame], columns: Sequence[Column], ylabel: st
         named = not pd.api.types.is_numeric_dtype(table.index)
         at = np.arange(len(table)) if named else table.index
         if column.kind == "dates":
-            at = pd.to_datetime(at, unit="D")
+            at = (np.asarray(at) * 86_400e3).astype("datetime64[ms]")
             panel.tick_params("x", labelrotation=45)
         style = "o" if column.nominal else ".-" if len(table) <= _MOST_TICKS else "-"
         lines = panel.plot(at, table.to_numpy()[:, :_MOST_CURVES], style)

@@ -95,7 +95,7 @@ def _grid(rows: Rows, setting: Setting, recipe: Recipe, rng: np.random.Generator
 
 def _draw(chain: Chain) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (
-        chain.table.cpu().numpy().copy(),
+        chain.table.to("cpu", chain.dtype, copy=True).numpy(),
         chain.output * chain.scale[:, None],
         chain.bias * chain.scale + chain.mean,
     )
@@ -143,6 +143,6 @@ def run_start(
             draws.append(_draw(chain))
     tables, outputs, biases = zip(*draws, strict=True)
     arrays = np.stack(tables, axis=1), np.stack(outputs), np.stack(biases)
-    shares = chain.design.shares.cpu().numpy()
+    shares = chain.design.shares.to("cpu", chain.dtype).numpy()
     start = Start(grid, *arrays, _bounds(rows, bool(sampler)), shares, setting.rank)
     return Outcome(start, objective, sampler.stiffness if sampler else None)

@@ -6,7 +6,7 @@ input is missing.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -114,6 +114,10 @@ class Design:
             reals(np.concatenate(list(map(_stiffness, levels, differences)))),
             reals(weight),
         )
+
+    def double(self) -> "Design":
+        reals = ("position", "visits", "shares", "stiffness", "weight")
+        return replace(self, **{name: getattr(self, name).double() for name in reals})
 
     def tensors(self) -> list[Tensor]:
         """In the order that the kernel takes them."""
