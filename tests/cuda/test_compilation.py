@@ -51,10 +51,14 @@ def name(architecture):
 def model_launches(architecture):
     kernels = [("Evaluate", False), ("SampleLoss", False)]
     kernels += [("EvaluateBackward", False), ("EvaluateBackward", True)]
-    plans = [(SMALL, False), (LARGE, False)] + [(LARGE, True)] * (architecture.kind != "polynomial")
+    plans = [{"samples": SMALL}, {"samples": LARGE}]
+    if architecture.kind != "polynomial":
+        plans.append({"samples": LARGE, "expanded": True})
+    if architecture.kind == "pinet" and architecture.variant == "v1":
+        plans.append({"samples": LARGE, "folded": True})
     return [
-        {"kernel": kernel, "wants_input": wants_input, "samples": samples, "expanded": expanded}
-        for samples, expanded in plans
+        plan | {"kernel": kernel, "wants_input": wants_input}
+        for plan in plans
         for kernel, wants_input in kernels
     ]
 
@@ -116,7 +120,7 @@ def test_the_papers_solves_stay_in_registers(extension, architecture):
 @pytest.mark.parametrize("architecture", OTHERS, ids=name)
 def test_other_shapes_compile(extension, architecture):
     turn = OTHERS.index(architecture)
-    launches = [each for each in model_launches(architecture) if not each["expanded"]]
+    launches = [each for each in model_launches(architecture) if "expanded" not in each]
     launches += solver_launches(architecture)[:5]
     assert compiled(extension, architecture, launches, 3 * turn, 13, float64=turn % 2 == 1)
 

@@ -29,6 +29,12 @@ def test_only_an_adaptive_solve_waits_for_the_device(emulate):
     assert controls.waits == 0
 
 
+def test_a_large_batch_folds_a_pinet(emulate):
+    controls = emulate()
+    check_model(Architecture.pinet(3, 2, 3, 33), torch.randn(5000, 3))
+    assert controls.launches > 10, "the two passes took no launches to fold the weights"
+
+
 def test_a_long_solve_resumes_over_several_launches(emulate):
     controls = emulate()
     _, sine, status = rotate(2000, rtol=1e-13, atol=1e-13)

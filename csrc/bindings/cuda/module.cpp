@@ -28,11 +28,12 @@ Kernel named(const std::vector<std::string>& names, const std::string& name) {
 // `terms` is -1 without sensitivities, and `limits` lists the fields of DeviceLimits.
 py::object describe(const std::string& name, bool float64, const std::vector<int64_t>& architecture,
                     Index samples, const std::array<int, 4>& limits, int method, bool wants_input,
-                    bool expanded, int terms) {
+                    bool expanded, bool folded, int terms) {
   const auto kernel = named<LaneKernel>(lane_kernel_names(), name);
   Choices choices = parse_architecture(architecture);
   choices.method = method;
   choices.expanded = expanded;
+  if (folded) choices.variant = kFoldedV1;
   choices.sensitivities = terms >= 0;
   choices.terms = std::max(terms, 0);
   if (has_gradients(kernel)) {
@@ -85,7 +86,7 @@ PYBIND11_MODULE(_cuda, module) {
   module.def("nvrtc_version", [](const std::string& nvrtc) { return Compiler(nvrtc).version(); });
   module.def("describe", &describe, "kernel"_a, "float64"_a, "architecture"_a, "samples"_a,
              "limits"_a, "method"_a = 0, "wants_input"_a = false, "expanded"_a = false,
-             "terms"_a = -1);
+             "folded"_a = false, "terms"_a = -1);
   module.def("plain_sources", &plain_sources, "float64"_a);
   module.def("compile", &compile, "nvrtc"_a, "source"_a, "architecture"_a);
 }

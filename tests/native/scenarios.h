@@ -1,0 +1,28 @@
+// Each of the engine's operations on random data, forwards and backwards.
+#pragma once
+
+#include "../../csrc/engine/engine.h"
+#include "harness.h"
+
+namespace tk::test {
+
+struct Case {
+  std::vector<int64_t> architecture;  // as parse_architecture reads it
+  Dtype dtype;
+  Plan plan;
+  Index samples;
+};
+
+Scenario evaluation(const Case& given, bool wants_input);
+Scenario coefficient_pullback(const Case& given);
+Scenario quadratic_loss(const Case& given);
+// On samples or, with substeps, on windows of trajectories.
+Scenario adam(const Case& given, Index substeps);
+Scenario fixed_solve(const Case& given, Method method, Index substeps);
+Scenario adaptive_solve(const Case& given, Method method);
+Scenario sensitivities(const Case& given);
+
+Scenario csid_products(Dtype dtype, Index samples, int rank);
+Scenario csid_sweep(Dtype dtype, Index samples, int rank, bool by_row);
+
+}  // namespace tk::test
