@@ -9,12 +9,13 @@ import json
 import time
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import sympy
+from joblib import Memory
 from scipy.integrate import solve_ivp
 
 import tuckerops as tk
@@ -61,9 +62,9 @@ def run_tuckerops(systems: list[System], level: float) -> None:
     missed, seconds, covered, verdicts = [], [], [], []
     for system in systems:
         runs = system.noisy(level)
-        start = time.perf_counter()
+        start = time.process_time()
         result = tk.discover([system.times] * len(runs), runs, degree=system.degree)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
         found = result.polynomial.dense(system.degree)
         error = np.linalg.norm(found - system.truth) / np.linalg.norm(system.truth)
         if system.recovered_by(found):
@@ -77,7 +78,7 @@ def run_tuckerops(systems: list[System], level: float) -> None:
             print(f"Rabinovich-Fabrikant at 1%: {state}, error {error:.2g}\n{result.polynomial}")
     print(
         f"tuckerops, {level:.0%} noise: {len(verdicts)} of {len(systems)} recovered, "
-        f"{verdicts.count('fits')} of them called 'fits'; median {np.median(seconds):.2f} s, "
+        f"{verdicts.count('fits')} of them called 'fits'; median {np.median(seconds):.2f} CPU s, "
         f"longest {max(seconds):.1f} s; 95% intervals cover {np.mean(covered):.1%} "
         f"of {len(covered)} coefficients"
     )
@@ -110,23 +111,26 @@ def regressions(system: System, runs: list[np.ndarray]) -> Iterator[tuple[np.nda
         yield features, np.vstack([weak.convert_u_dot_integral(run) for run in shaped])
 
 
-def run_pysindy(systems: list[System], level: float) -> None:
+def pysindy_recovers(system: System, level: float) -> tuple[bool, bool]:
+    """With its defaults, and with any of the settings."""
     import pysindy as ps
 
-    by_default = by_truth = 0
-    for system in systems:
-        runs = system.noisy(level)
-        model = ps.SINDy(feature_library=ps.PolynomialLibrary(system.degree))
-        model.fit(runs, t=[system.times] * len(runs))
-        by_default += system.recovered_by(model.coefficients())
-        least = np.abs(system.truth[system.truth != 0]).min()
-        by_truth += any(
-            system.recovered_by(
-                ps.STLSQ(threshold=share * least, alpha=ridge).fit(*map(np.asarray, pair)).coef_
-            )
-            for pair in regressions(system, runs)
-            for share, ridge in itertools.product(SHARES, RIDGES)
+    runs = system.noisy(level)
+    model = ps.SINDy(feature_library=ps.PolynomialLibrary(system.degree))
+    model.fit(runs, t=[system.times] * len(runs))
+    least = np.abs(system.truth[system.truth != 0]).min()
+    return system.recovered_by(model.coefficients()), any(
+        system.recovered_by(
+            ps.STLSQ(threshold=share * least, alpha=ridge).fit(*map(np.asarray, pair)).coef_
         )
+        for pair in regressions(system, runs)
+        for share, ridge in itertools.product(SHARES, RIDGES)
+    )
+
+
+def run_pysindy(systems: list[System], level: float, cache: Memory) -> None:
+    recovers = cache.cache(pysindy_recovers)
+    by_default, by_truth = np.sum([recovers(system, level) for system in systems], axis=0)
     print(
         f"PySINDy, {level:.0%} noise: {by_default} of {len(systems)} with defaults, "
         f"{by_truth} with the best of 40 settings",
@@ -135,18 +139,24 @@ def run_pysindy(systems: list[System], level: float) -> None:
 
 
 def main() -> None:
-    methods = {"tuckerops": run_tuckerops, "pysindy": run_pysindy}
+    methods = ["tuckerops", "pysindy"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds systems.json")
-    parser.add_argument("--method", nargs="+", choices=methods, default=list(methods))
+    parser.add_argument("--method", nargs="+", choices=methods, default=methods)
     parser.add_argument("--noise", nargs="+", type=float, default=[0.0, 0.01, 0.05])
-    parser.add_argument("--every", type=int, default=1, help="take every n-th system")
+    parser.add_argument("--seed", type=int, default=0, help="added to each system's noise seed")
+    parser.add_argument("--cache", help="a folder to keep the solutions and PySINDy's results in")
     options = parser.parse_args()
+    cache = Memory(options.cache, verbose=0)
     entries = json.loads((options.data / "systems.json").read_text(encoding="utf-8"))
-    systems = [integrate(entries[i], i) for i in range(0, len(entries), options.every)]
+    systems = [cache.cache(integrate)(entry, index) for index, entry in enumerate(entries)]
+    systems = [replace(system, seed=system.seed + options.seed) for system in systems]
     warnings.filterwarnings("ignore", module="pysindy")
-    for method, level in itertools.product(options.method, options.noise):
-        methods[method](systems, level)
+    for level in options.noise:
+        if "tuckerops" in options.method:
+            run_tuckerops(systems, level)
+        if "pysindy" in options.method:
+            run_pysindy(systems, level, cache)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
 
 import tuckerops as tk
 from tests.discovery.cases import T, assert_finds, noisy, pelts, true_coefficients
@@ -111,6 +112,40 @@ def test_the_input_runs_between_samples_as_chosen(interpolation, tmp_path):
     result = tk.load(tmp_path / "tank.tk")
     assert_finds(result, lambda x, drive: [drive - 0.5 * x], 1e-6)
     np.testing.assert_allclose(result.simulate([1], t, u)[:, 0], y, atol=1e-6)
+
+
+@pytest.mark.parametrize("level", [0, 0.01])
+@pytest.mark.parametrize("delay", [0, 0.3, 0.9])
+def test_an_input_that_steps_is_held_wherever_it_switches(level, delay, tmp_path):
+    on, off = T[[40, 120]] - delay * T[1]
+    u = np.column_stack([2.0 * (on <= T) - 3.0 * (off <= T), np.sin(T)])
+    rises = 1 - np.exp(-0.5 * np.maximum(T[:, None] - [on, off], 0))
+    y = rises @ [4, -6] + 0.4 * np.sin(T) - 0.8 * np.cos(T)
+    tk.save(tk.discover(T, noisy(y, level), u=u), tmp_path / "tank.tk")
+    result = tk.load(tmp_path / "tank.tk")
+    assert_finds(result, lambda x, steps, wave: [steps + wave - 0.5 * x], 0.03)
+    assert result.interpolation == ["hold", "cubic"]
+    assert any("switch between samples" in note for note in result.notes) == (delay > 0)
+
+
+@pytest.mark.parametrize("level", [0, 0.01])
+def test_a_transient_that_is_over_within_a_few_samples(level):
+    def rossler(x, y, z):
+        return [-5 * y - 5 * z, 5 * x - y, 1 - 30 * z + 5 * x * z]
+
+    t = np.linspace(0, 10, 150)
+    runs = [noisy(solved(rossler, start, t), level) for start in ([2, 1, 1], [0, 4, -2])]
+    assert_finds(tk.discover(t, runs), rossler, 0.1)
+
+
+def test_the_errors_of_a_loose_solver_are_not_mistaken_for_terms():
+    def schnakenberg(x, y):
+        return [0.24 - x + x**2 * y, 1.43 - x**2 * y]
+
+    t = np.linspace(0, 10, 150)
+    starts = [0.14, 0.6], [1.5, 0.9]
+    runs = [solve_ivp(lambda _, s: schnakenberg(*s), (0, 10), y0, t_eval=t).y.T for y0 in starts]
+    assert_finds(tk.discover(t, runs), schnakenberg, 0.02)
 
 
 @pytest.mark.parametrize("level", [0, 0.01])

@@ -99,7 +99,7 @@ def _discover(parser: ArgumentParser) -> None:
         metavar="TEXT",
         help='a known form, such as "x\' = a*x - b*x*y"; repeat it for each state that has one',
     )
-    add("--start", metavar="VALUES", help="a start known exactly, as 100,0 or x=100,y=0")
+    add("--start", metavar="VALUES", help="a start known exactly, as 100,0; or part of it, as x=100")
     add("--start-time", type=float, metavar="T", help="its time (default: the first row's)")
     add(
         "--weights",
@@ -109,8 +109,7 @@ def _discover(parser: ArgumentParser) -> None:
     add(
         "--interpolation",
         choices=["cubic", "linear", "hold"],
-        default="cubic",
-        help="how inputs vary between samples (default: cubic)",
+        help="how inputs vary between samples (default: cubic, or hold for one that steps)",
     )
     add = _add_outputs(parser, "save the result", "plot data, free run and residuals").add_argument
     add("--python", type=Path, metavar="FILE", help="write a function for SciPy's solve_ivp")

@@ -1,6 +1,6 @@
 """Says in words what the data leave open."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -23,23 +23,23 @@ def rival_notes(
 ) -> list[str]:
     structure = model.structure
 
-    def listed(terms: np.ndarray) -> str:
-        monomials, rows = np.divmod(terms, structure.states)
-        labels = text_monomials(structure.exponents[monomials], variables)
-        sides = [text_name(outputs[row - structure.first_row]) for row in rows]
-        return ", ".join(f"{a or 'a constant'} in {b}" for a, b in zip(labels, sides, strict=True))
+    def listed(terms: np.ndarray, others: np.ndarray, row: int) -> str:
+        own = np.setdiff1d(terms[terms % structure.states == row], others)
+        labels = text_monomials(structure.exponents[own // structure.states], variables)
+        return " and ".join(label or "a constant" for label in labels)
 
-    notes = []
-    for rival in rivals:
-        lost, gained = (
-            np.setdiff1d(model.terms, rival.terms),
-            np.setdiff1d(rival.terms, model.terms),
-        )
-        if len(lost) and len(gained):
-            notes.append(f"The data cannot tell {listed(lost)} from {listed(gained)}.")
-        elif len(lost):
-            notes.append(f"The data fit almost as well without {listed(lost)}.")
-    return notes[:2]
+    def changes(rival: Model) -> Iterator[str]:
+        for row, output in enumerate(outputs, start=structure.first_row):
+            old, new = listed(model.terms, rival.terms, row), listed(rival.terms, model.terms, row)
+            if old or new:
+                change = f"has {new} in place of {old}" if old else f"also has {new}"
+                yield f"{text_name(output)} {change if new else f'lacks {old}'}"
+
+    return [
+        f"The data cannot tell these equations from ones where {', and '.join(changes(rival))}."
+        for rival in rivals
+        if len(np.setdiff1d(model.terms, rival.terms))
+    ][:2]
 
 
 def parameter_notes(parameters: dict[str, float], errors: dict[str, float]) -> list[str]:

@@ -1,19 +1,20 @@
 """The steps of `discover`, in order."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from tuckerops.discovery.drives import chosen_interpolation, switches
 from tuckerops.discovery.equations import MAX_DEGREE, parse_equations
 from tuckerops.discovery.measurements import Measurements, read_measurements
 from tuckerops.discovery.report import Reporter
 from tuckerops.discovery.result import Discovery
-from tuckerops.discovery.search import Search
+from tuckerops.discovery.search import DECISIVE, Outcome, Search
 from tuckerops.discovery.selection import Progress
 from tuckerops.discovery.weighting import reweighted_search
-from tuckerops.ode.inputs import INTERPOLATIONS
 from tuckerops.ops.architecture import checked_size
 from tuckerops.ops.monomials import monomial_count
 
@@ -38,7 +39,7 @@ def discover(
     y0: Any = None,
     input_names: Sequence[str] | None = None,
     weights: Any = None,
-    interpolation: str = "cubic",
+    interpolation: str | None = None,
     progress: Progress | None = None,
 ) -> Discovery:
     """Finds sparse polynomial differential equations that explain measurements.
@@ -60,26 +61,44 @@ def discover(
         input_names: the inputs' names. By default a DataFrame's own, else u, or u0, u1, ...
         weights: None estimates each column's noise. "relative" makes errors proportional to the
             readings. "uniform", or an array that broadcasts to y, weights the squared residuals.
-        interpolation: how u runs between samples: "cubic", "linear" or "hold".
+        interpolation: how u runs between samples: "cubic", "linear" or "hold". By default it is
+            cubic, except that an input which moves in steps is held.
         progress: called with a short phrase at every step.
     """
     order = checked_size("order", order, 2)
     if max_terms is not None:
         max_terms = checked_size("max_terms", max_terms, 1 << 30)
-    if interpolation not in INTERPOLATIONS:
-        raise ValueError(f"interpolation must be one of {INTERPOLATIONS}, got {interpolation!r}")
     data = read_measurements(t, y, u, weights, names, input_names)
+    between = chosen_interpolation(data, interpolation)
     variables = _variables(data, order)
     given = parse_equations(equations, data.names, variables, _aliases(data, order))
     unknown = len(data.names) - len(given.trees)
     readings = sum(int((run.weights > 0).sum()) for run in data.trajectories)
     first, highest = _degrees(degree, unknown, len(variables), readings)
     report = progress or (lambda stage: None)
-    search = Search(given, first, highest, max_terms, order, interpolation, t0, y0, report)
+    search = Search(given, first, highest, max_terms, order, between, t0, y0, report)
     # Trial models overflow as a matter of course; they then score as infinite.
     with np.errstate(all="ignore"), torch.no_grad():
         outcome, notes = reweighted_search(search, data)
-        return Reporter(data, outcome, variables, interpolation).result(notes)
+        if interpolation is None and between != "cubic":
+            outcome, notes = _with_stepped_inputs(search, data, outcome, notes)
+        return Reporter(data, outcome, variables, between).result(notes)
+
+
+def _with_stepped_inputs(
+    search: Search, data: Measurements, outcome: Outcome, notes: list[str]
+) -> tuple[Outcome, list[str]]:
+    """An input may have switched at any time between two samples, so try without those links."""
+    held = "Inputs that move in steps are held between samples."
+    if any(switches(run.inputs).any() for run in data.trajectories):
+        trial, trial_notes = reweighted_search(replace(search, skip_switches=True), data)
+        if 2 * trial.grid.freedom * np.log(outcome.level / trial.level) > DECISIVE:
+            return trial, [
+                held,
+                "They seem to switch between samples, so the fit skips those intervals.",
+                *trial_notes,
+            ]
+    return outcome, [held, *notes]
 
 
 def _variables(data: Measurements, order: int) -> tuple[str, ...]:
@@ -118,6 +137,6 @@ def _degrees(degree: int | str, equations: int, variables: int, readings: int) -
     first = last = least
     if degree == "auto":
         first = highest(highest(1, 2, 2 * readings), 3, min(_AT_ONCE, readings / 4))
-        last = highest(first, 3, min(MAX_CANDIDATES, readings / 2))
+        last = highest(first, 3, min(MAX_CANDIDATES, readings))
         last = highest(last, _HIGHEST_DEGREE, min(_ABOVE_CUBIC, readings / 4))
     return (first, last) if equations else (1, 1)

@@ -5,13 +5,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import median_filter
 
+from tuckerops.discovery.drives import Interpolation, input_cubics, switches
 from tuckerops.discovery.measurements import Measurements, Trajectory, as_numbers, filled
 from tuckerops.discovery.smoothing import Smoother
-from tuckerops.ode.inputs import input_segments
 
 # No column is trusted beyond this share of its deviation: integration error lives below it.
 NOISE_FLOOR = 1e-6
@@ -103,7 +102,14 @@ class Grid:
         return replace(self, left=np.searchsorted(nodes, self.left[kept]), **parts)
 
 
-def build_grid(data: Measurements, order: int, interpolation: str, t0: Any, y0: Any) -> Grid:
+def build_grid(
+    data: Measurements,
+    order: int,
+    interpolation: Interpolation,
+    t0: Any,
+    y0: Any,
+    skip_switches: bool,
+) -> Grid:
     columns = len(data.names)
     start_times, starts = _known_starts(data.trajectories, order * columns, columns, t0, y0)
     runs = [_from(*pair) for pair in zip(data.trajectories, start_times, strict=True)]
@@ -112,6 +118,8 @@ def build_grid(data: Measurements, order: int, interpolation: str, t0: Any, y0: 
     time_scale = float(np.median(np.concatenate([np.diff(run.times) for run in runs])))
     times = np.concatenate([run.times - run.times[0] for run in runs]) / time_scale
     linked = np.concatenate([_links(*pair) for pair in zip(runs, starts, strict=True)])
+    if skip_switches:
+        linked &= ~np.concatenate([switches(run.inputs) for run in runs])
     left = np.flatnonzero(linked)
     piece = np.cumsum(np.r_[False, ~linked[:-1]])
 
@@ -140,7 +148,9 @@ def build_grid(data: Measurements, order: int, interpolation: str, t0: Any, y0: 
     deviation = np.where(values.std(axis=0) > _CONSTANT, values.std(axis=0), 1.0)
     noise = np.tile(np.array([e[1] for e in estimates]) / deviation[:columns], order) * deviation
     input_scale = _size(np.vstack([run.inputs for run in runs]))
-    inputs = np.concatenate([_segments(run, input_scale, interpolation) for run in runs])
+    inputs = np.concatenate(
+        [input_cubics(run.times, run.inputs / input_scale, interpolation) for run in runs]
+    )
     return Grid(
         order=order,
         times=times,
@@ -240,10 +250,3 @@ def with_rates(
             at_nodes[nodes] = np.hstack([spline(own, n) for n in range(order)])
             halfway.append(np.hstack([spline(middles, n) for n in range(order)]))
     return at_nodes, np.vstack(halfway)
-
-
-def _segments(run: Trajectory, scale: np.ndarray, interpolation: str) -> np.ndarray:
-    if len(scale) == 0:
-        return np.empty((len(run.times) - 1, 0, 4))
-    times, inputs = torch.from_numpy(run.times), torch.from_numpy(run.inputs / scale)
-    return input_segments(times, inputs, interpolation).numpy().reshape(-1, len(scale), 4)

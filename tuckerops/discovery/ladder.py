@@ -5,17 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from tuckerops.discovery.fitting import Fit, refine
+from tuckerops.discovery.grid import Grid
 from tuckerops.discovery.model import Structure
 from tuckerops.discovery.proposal import propose
 from tuckerops.discovery.regression import EXACT
 from tuckerops.discovery.roughness import calm_grid
 from tuckerops.discovery.selection import SHORT_MEMORY, Choice, Selector
+from tuckerops.discovery.survey import NOTICEABLE
 from tuckerops.discovery.validation import Trials, is_white
 
 _ONE_STEP = 0.5
 _GROWTH = 6.0
 # An opening whose errors are under this share of every column's deviation needs no second.
 _PRECISE = 0.02
+# Readings whose scatter has this many times the usual variance are a burst.
+_BURST = 100.0
+# An equation with no more terms than this is taken at its word.
+_FEW = 4
 # A longer memory is preferred until its held-out error is this many times the best: if terms are
 # being chosen, and if all are given.
 _SLACK, _GIVEN_SLACK = 1.1, 2.0
@@ -26,18 +32,34 @@ _TERM_PRICE = 1.02
 
 def find_equations(selector: Selector, structure: Structure) -> Choice:
     """Equations that leave white residuals if there are any, else those that forecast best."""
-    grid = selector.grid
-    stages = climb(selector, opening(selector, structure, SHORT_MEMORY))
-    if stages and is_white(grid, stages[-1].fit):
-        return stages[-1]
-    if not stages or (stages[0].fit.noise > _PRECISE * grid.deviation).any():
-        others = climb(selector, _calm_opening(selector, structure))
-        if others and is_white(grid, others[-1].fit):
-            return others[-1]
-        stages += others
+    grid, calm = selector.grid, calm_grid(selector.grid)
+    climbs = [climb(selector, opening(selector, structure, SHORT_MEMORY))]
+    if _needs_calm_opening(grid, calm, climbs[0]):
+        climbs.append(climb(selector, _calm_opening(selector, structure, calm)))
+    if white := [each[-1] for each in climbs if each and is_white(grid, each[-1].fit)]:
+        return min(white, key=lambda choice: _information(grid, choice.fit))
+    if stages := [stage for each in climbs for stage in each]:
+        slack = _SLACK if len(structure.open_rows) else _GIVEN_SLACK
+        return _best_forecaster(selector, stages, slack)
+    raise ValueError("the equations are too stiff, or overflow, between one sample and the next")
+
+
+def _needs_calm_opening(grid: Grid, calm: Grid, stages: list[Choice]) -> bool:
     if not stages:
-        raise ValueError("the equations' solutions overflow between one sample and the next")
-    return _best_forecaster(selector, stages, _SLACK if len(structure.open_rows) else _GIVEN_SLACK)
+        return True
+    bursts, last = (calm.spread > _BURST * grid.spread).any(), stages[-1].fit
+    if is_white(grid, last):
+        # Enough terms can mimic a burst that the first opening misread.
+        return bool(
+            bursts and np.bincount(last.model.terms % grid.states, minlength=1).max() > _FEW
+        )
+    return bool(bursts or (stages[0].fit.noise > _PRECISE * grid.deviation).any())
+
+
+def _information(grid: Grid, fit: Fit) -> float:
+    """BIC, with the prior against each term."""
+    prices = np.log(grid.freedom) + fit.model.structure.complexity(fit.model.terms)
+    return float(2 * grid.freedom * np.log(fit.level) + prices.sum())
 
 
 def opening(selector: Selector, structure: Structure, memory: float) -> Choice | None:
@@ -49,9 +71,9 @@ def opening(selector: Selector, structure: Structure, memory: float) -> Choice |
     return None
 
 
-def _calm_opening(selector: Selector, structure: Structure) -> Choice | None:
+def _calm_opening(selector: Selector, structure: Structure, calm: Grid) -> Choice | None:
     """Motion too quick for the sampling looks like noise, so learn first where it is slow."""
-    grid, calm = selector.grid, calm_grid(selector.grid)
+    grid = selector.grid
     choice = opening(replace(selector, grid=calm), structure, _ONE_STEP)
     if choice is None:
         return None
@@ -80,14 +102,22 @@ def climb(selector: Selector, first: Choice | None) -> list[Choice]:
     return stages
 
 
+def forecast_costs(selector: Selector, trials: Trials, choices: list[Choice]) -> np.ndarray:
+    """The errors of held-out free runs, raised for every term."""
+    selector.progress("testing free runs")
+    errors = np.array([trials.overall(trials.held_out(choice.fit)[0]) for choice in choices])
+    return (errors + NOTICEABLE) * _prices(choices)
+
+
+def _prices(choices: list[Choice]) -> np.ndarray:
+    return _TERM_PRICE ** np.array([len(choice.fit.model.terms) for choice in choices])
+
+
 def _best_forecaster(selector: Selector, stages: list[Choice], slack: float) -> Choice:
     """Wrong equations bend a long run towards the data in ways that free runs do not repeat."""
-    selector.progress("testing free runs")
     trials = Trials(selector.grid, stages[0].fit)
-    errors = np.array([trials.overall(trials.held_out(stage.fit)[0]) for stage in stages])
-    prices = _TERM_PRICE ** np.array([len(stage.fit.model.terms) for stage in stages])
-    if errors.min() > _HOPELESS * trials.overall(trials.constant_error()):
+    costs, prices = forecast_costs(selector, trials, stages), _prices(stages)
+    if (costs / prices).min() > _HOPELESS * trials.overall(trials.constant_error()):
         return stages[np.argmin(prices * [stage.fit.level for stage in stages])]
-    errors *= prices
-    good = np.flatnonzero(errors <= slack * errors.min())
-    return stages[max(good, key=lambda index: (stages[index].fit.memory, -errors[index]))]
+    good = np.flatnonzero(costs <= slack * costs.min())
+    return stages[max(good, key=lambda index: (stages[index].fit.memory, -costs[index]))]

@@ -7,6 +7,7 @@ import numpy as np
 
 from tuckerops.discovery.alternatives import best_of_each_size
 from tuckerops.discovery.ambiguity import conservation_notes, parameter_notes, rival_notes
+from tuckerops.discovery.drives import Interpolation
 from tuckerops.discovery.fitting import Fit
 from tuckerops.discovery.grid import Grid
 from tuckerops.discovery.measurements import Measurements
@@ -28,7 +29,7 @@ class Reporter:
     data: Measurements
     outcome: Outcome
     variables: tuple[str, ...]
-    interpolation: str
+    interpolation: Interpolation
 
     @property
     def grid(self) -> Grid:
@@ -92,7 +93,7 @@ class Reporter:
             length = (
                 f"stretches of about {fit.memory:.0f} samples" if fit.memory > 1 else "single steps"
             )
-            notes.append(f"No single run follows a whole trajectory, so the fit is to {length}.")
+            notes.append(f"The equations were fitted to {length}, not to whole trajectories.")
         return notes
 
     def _alternatives(self, trials: Trials, chosen: Polynomial) -> list[Alternative]:

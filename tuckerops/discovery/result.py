@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tuckerops.discovery.drives import Interpolation
 from tuckerops.discovery.measurements import as_columns, as_numbers, as_times
 from tuckerops.discovery.simulation import free_run
 from tuckerops.polynomial import Polynomial
@@ -56,6 +57,7 @@ class Discovery:
         noise: [C] the size of a typical residual.
         starts, start_times: [trajectories, S] the fitted starts, and [trajectories] their times.
         alternatives: the best model of each size, smallest first.
+        interpolation: how the inputs run between samples; a list if they differ.
         times, values, inputs: the data, sorted: per trajectory [T], [T, C] and [T, inputs].
         scale: [S] each state's typical size, against which `simulate` controls its error.
         time_unit: what dates were counted in, such as "day", where the command line read dates.
@@ -73,7 +75,7 @@ class Discovery:
     start_times: np.ndarray
     alternatives: list[Alternative]
     order: int
-    interpolation: str
+    interpolation: Interpolation
     times: list[np.ndarray]
     values: list[np.ndarray]
     inputs: list[np.ndarray]
@@ -185,11 +187,12 @@ class Discovery:
         rows = [(name, v, self.parameter_stderr[name]) for name, v in self.parameters.items()]
         rows += [(f"{term} in {text_name(side)}", v, e) for side, term, v, e in self._terms() if e]
         width = max((len(label) for label, _, _ in rows), default=0)
+        worst = text_name(self.names[self.holdout_error.argmax()])
         lines = [
             str(self.polynomial),
             "",
             f"Verdict: {self.verdict}. Held-out free runs miss by up to "
-            f"{100 * self.holdout_error.max():.3g}% of a column's standard deviation.",
+            f"{100 * self.holdout_error.max():.3g}% of a column's standard deviation, in {worst}.",
             *self.notes,
             "",
             *(f"  {label:<{width}}  {value:>12.6g} +- {error:.2g}" for label, value, error in rows),

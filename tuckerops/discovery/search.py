@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from tuckerops.discovery.drives import Interpolation
 from tuckerops.discovery.equations import Equations
 from tuckerops.discovery.fitting import Fit, polish, refine
 from tuckerops.discovery.grid import Grid, build_grid
-from tuckerops.discovery.ladder import climb, find_equations, opening
+from tuckerops.discovery.ladder import climb, find_equations, forecast_costs, opening
 from tuckerops.discovery.measurements import Measurements
 from tuckerops.discovery.model import Structure
 from tuckerops.discovery.selection import SHORT_MEMORY, Choice, Progress, Selector
-from tuckerops.discovery.validation import is_white
+from tuckerops.discovery.validation import Trials, is_white
 
 # Terms are chosen on at most this many links, and on fewer if the design would pass this size.
 _SEARCH_LINKS, _SEARCH_VALUES = 20_000, 8_000_000
 # Twice the log likelihood ratio that ends all doubt.
-_DECISIVE = 20.0
+DECISIVE = 20.0
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,17 @@ class Search:
     highest_degree: int
     max_terms: int | None
     order: int
-    interpolation: str
+    interpolation: Interpolation
     t0: Any
     y0: Any
     progress: Progress
+    skip_switches: bool = False
 
     def __call__(self, data: Measurements) -> Outcome:
         self.progress("estimating the noise")
-        grid = build_grid(data, self.order, self.interpolation, self.t0, self.y0)
+        grid = build_grid(
+            data, self.order, self.interpolation, self.t0, self.y0, self.skip_switches
+        )
         structure = Structure(grid, self.equations, self.highest_degree)
         if not data.weighted and structure.one_unit:
             grid = replace(grid, noise_guess=np.resize(1 / grid.scale[: grid.columns], grid.states))
@@ -73,19 +77,23 @@ class Search:
 
 
 def _with_higher_degree(selector: Selector, choice: Choice, degree: int) -> tuple[Selector, Choice]:
-    """Higher terms extrapolate badly, so they must be fewer, or clearly better."""
+    """Higher terms extrapolate badly, so they must be fewer and no worse, or clearly better."""
     grid, wider, fit = selector.grid, replace(selector, degree=degree), choice.fit
     trial = wider.settle(fit)
     if is_white(grid, fit):
         gain = 2 * grid.freedom * np.log(fit.level / trial.fit.level)
-        better = gain > _DECISIVE or len(trial.fit.model.terms) < len(fit.model.terms)
-        return (wider, trial) if better else (selector, choice)
+        fewer = len(trial.fit.model.terms) < len(fit.model.terms)
+        return (wider, trial) if gain > (0 if fewer else DECISIVE) else (selector, choice)
     for start in (trial, opening(wider, fit.model.structure, SHORT_MEMORY)):
         if start and start.fit.model.degree > selector.degree:
             last = climb(wider, start)[-1]
             if is_white(grid, last.fit):
                 return wider, last
-    return (wider, trial) if trial.fit.level < 0.5 * fit.level else (selector, choice)
+    if trial.fit.level < fit.level:
+        lower, higher = forecast_costs(selector, Trials(grid, fit), [choice, trial])
+        if higher < 0.5 * lower:
+            return wider, trial
+    return selector, choice
 
 
 def _on_all_data(grid: Grid, fit: Fit) -> Fit:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from tuckerops import ops
+from tuckerops.discovery.drives import input_cubics
 from tuckerops.discovery.measurements import filled
-from tuckerops.ode.inputs import input_segments
 from tuckerops.ops.architecture import Architecture
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ def free_run(
     degree = max(system.degree, 1)
     t, segments = torch.from_numpy(times - times[0]), None
     if inputs.shape[1]:
-        segments = input_segments(t, torch.from_numpy(filled(times, inputs)), result.interpolation)
+        cubics = input_cubics(times, filled(times, inputs), result.interpolation)
+        segments = torch.from_numpy(cubics)[None]
     states, _, _ = ops.adaptive_solve(
         Architecture.polynomial(system.in_features, len(scale), degree),
         [torch.from_numpy(system.dense(degree))],

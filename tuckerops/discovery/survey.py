@@ -15,7 +15,10 @@ from tuckerops.discovery.subsets import Costs, Problem, Subset, cheapest, search
 _WORTHWHILE = 0.05
 # It must also lower the error by this share of the data's deviation. What is less may well describe
 # the instrument, or the solver that made the data.
-_NOTICEABLE = 1e-3
+NOTICEABLE = 3e-3
+# BIC's price of a term falls with the sample size, but a short record cannot show that its
+# residuals are correlated. So it pays what a thousand readings would.
+_LEAST_PRICE = 7.0
 
 
 class Survey:
@@ -64,10 +67,9 @@ class Survey:
         """The sum of squares that each term must remove: BIC, on the effective sample size."""
         model, freedom = self._fit.model, max(freedom, 2)
         redundancy = self.redundancy
-        penalty = redundancy * (
-            np.log(freedom / redundancy) + model.structure.complexity(model.terms)
-        )
-        penalty = np.maximum(penalty, 4.0)
+        complexity = model.structure.complexity(model.terms)
+        penalty = redundancy * (np.log(freedom / redundancy) + complexity)
+        penalty = np.maximum(penalty, _LEAST_PRICE + complexity)
         if self._rich:
             # The noise level is an estimate too, as in an F test.
             penalty = freedom * np.expm1(np.minimum(penalty / freedom, 3.0))
@@ -75,7 +77,7 @@ class Survey:
         error = np.sqrt(np.mean((self.noise / grid.deviation) ** 2))
         # A short memory hides most of the error that a free run would build up.
         error *= max(1.0, grid.horizon / self._fit.memory)
-        share = _WORTHWHILE + (1 + _NOTICEABLE / error) ** 2 - 1
+        share = _WORTHWHILE + (1 + NOTICEABLE / error) ** 2 - 1
         return penalty + share * freedom * (1 - 1 / redundancy) ** 2
 
     def ranking(self, max_terms: int | None) -> Costs:
