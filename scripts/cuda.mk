@@ -15,7 +15,7 @@ gpu-check:
 	$(SYSTEM_PYTHON) scripts/gpu_check.py
 
 gpu-check-dry: build
-	$(PYTHON) scripts/gpu_check.py --dry-run
+	$(PYTHON) scripts/gpu_check.py --dry-run --minutes 60
 
 check-cuda-build:
 	SYSTEM_PYTHON=$(SYSTEM_PYTHON) bash scripts/check_cuda_build.sh

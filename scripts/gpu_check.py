@@ -28,7 +28,8 @@ def python(arguments: str, *more: str) -> list[str]:
 def stages(dry_run: bool, out: Path) -> list[tuple[float, Jobs]]:
     """Each stage's share of the time, and the jobs that it runs side by side.
 
-    A dry run takes one emulated test for the GPU's, no sanitizer, and tiny benchmarks on the CPU.
+    A dry run keeps the extensions that are built, takes one emulated test for the GPU's, with no
+    sanitizer, and times tiny cases on the CPU.
     """
     selection = ["-k", "test_strided_inputs and emulated"] if dry_run else ["-m", "gpu"]
     workers = str(1 if dry_run else min(12, os.cpu_count() or 1))
@@ -40,7 +41,9 @@ def stages(dry_run: bool, out: Path) -> list[tuple[float, Jobs]]:
     benchmark = python("-m benchmarks modules", "--quick" if dry_run else "--device=cuda")
 
     def sanitized(tool: str) -> list[str]:
-        options = "--kernel-name kns=tuckerops --report-api-errors no --error-exitcode 1"
+        options = "--kernel-name kns=tuckerops --error-exitcode 1"
+        if tool == "memcheck":
+            options += " --report-api-errors no"  # torch makes calls that it expects to fail
         # Without torch's cache, each tensor is an allocation whose bounds the tool knows.
         command = f"env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool {tool} {options}"
         return [*command.split(), *kernels]
@@ -48,9 +51,10 @@ def stages(dry_run: bool, out: Path) -> list[tuple[float, Jobs]]:
     checks = {"kernels": kernels} if dry_run else {tool: sanitized(tool) for tool in SANITIZERS}
     # The peers' compilers fill their caches now, so that the timed run has the GPU to itself.
     checks["warm-up"] = [*benchmark, "--seconds=0", "--minutes=1.5", f"--out={out / 'warm-up'}"]
+    build = python("setup.py build_ext --inplace")
     require_cuda = "import tuckerops.ops.cuda as cuda; assert cuda.load(); print(cuda.facts())"
     return [
-        (0.20, {"build": python("setup.py build_ext --inplace")}),
+        (0.20, {"build": python("setup.py", "--name") if dry_run else build}),
         (0.03, {"load": python("-c", "import tuckerops._cuda" if dry_run else require_cuda)}),
         (0.30, {"tests": suite}),
         (0.22, checks),
@@ -112,7 +116,7 @@ def main() -> int:
         failed += run_stage(jobs, deadline, out)
         if {"build", "load"} & set(failed):
             break
-    if (out / "speed.md").exists():
+    if (out / "speed.md").exists() and not options.dry_run:
         print((out / "speed.md").read_text(encoding="utf-8"))
     print(f"Failed: {', '.join(failed)}." if failed else "All passed.", f"The logs are in {out}.")
     return 1 if failed else 0

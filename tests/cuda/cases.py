@@ -14,7 +14,7 @@ WIDE = Architecture.pinet(5, 3, 3, 21)
 
 
 def random_weights(architecture, dtype=DOUBLE):
-    return cases.random_weights(architecture, dtype, torch.get_default_device())
+    return cases.random_weights(architecture, dtype, torch.empty(0).device)
 
 
 def check_model(architecture, x, plan="contract", frozen=()):

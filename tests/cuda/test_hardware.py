@@ -1,4 +1,4 @@
-"""What only a real GPU can show: streams, graphs, its allocator, other devices, huge tensors."""
+"""What only a real GPU can show: streams, graphs, other devices, huge tensors."""
 
 import pytest
 import torch
@@ -40,6 +40,7 @@ def test_kernels_queue_behind_the_callers_stream(name):
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("plan", ["contract", "expand"])
 def test_a_graph_replays_on_changed_inputs_and_weights(name, plan):
+    """A capture also fails on any wait, and on any memory that is not from torch's allocator."""
     module, x = build(name, "cuda"), points(3000, device="cuda")
     results(module, x, plan)
     graph = torch.cuda.CUDAGraph()
@@ -60,18 +61,6 @@ def test_a_kernel_may_be_compiled_during_a_capture():
         y = module(x)
     graph.replay()
     assert_close(y, results(module, x, "reference")[0])
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_a_model_neither_waits_for_the_device_nor_keeps_memory(name):
-    module, x = build(name, "cuda"), points(3000, device="cuda")
-    results(module, x)
-    allocated, finished = torch.cuda.memory_allocated(), torch.cuda.Event()
-    torch.cuda._sleep(4 * 10**9)
-    finished.record()
-    results(module, x)
-    assert not finished.query()
-    assert torch.cuda.memory_allocated() <= allocated
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there is no second GPU")
