@@ -89,6 +89,8 @@ def test_known_equations_and_start(cli):
     result = cli.ok("discover", "decay.csv", *known, "--start-time", 0, "--json").json
     assert result["parameters"] == near({"k": 0.2})
     assert result["starts"] == [[1, 0]]
+    partly = cli.ok("discover", "decay.csv", *known[:-1], "b=0", "--start-time", 0, "--json").json
+    assert partly["starts"] == [[near(1), 0]]
 
 
 def test_second_order(cli, spiral):

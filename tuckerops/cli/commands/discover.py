@@ -11,14 +11,7 @@ from tuckerops.cli.console import listing, note, progress, show, show_json
 from tuckerops.cli.outputs import check_outputs, write_figure, write_text
 from tuckerops.cli.reader import Table, read_table
 from tuckerops.cli.reader.table import without_unit
-from tuckerops.cli.series import (
-    Timeline,
-    in_order,
-    is_row_counter,
-    is_time_name,
-    named_values,
-    read_timeline,
-)
+from tuckerops.cli.series import Timeline, is_row_counter, is_time_name, named_values, read_timeline
 
 
 @dataclass(frozen=True)
@@ -127,7 +120,8 @@ def _knowledge(options: Namespace, states: list[str]) -> dict[str, Any]:
     known |= {"degree": options.degree or "auto", "t0": options.start_time}
     if options.start:
         names = states + [f"{name}'" for name in states] * (options.order - 1)
-        known["y0"] = in_order(named_values(options.start, names, "--start"), names, "--start")
+        given = named_values(options.start, names, "--start")
+        known["y0"] = [given.get(name, np.nan) for name in names]
     if options.equation:
         known["equations"] = _equations(options.equation, states, options.order)
     return known
