@@ -25,10 +25,10 @@ def _rmse(errors: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(errors))))
 
 
-def lynx_hare(data: Path, weights: str | None = "uniform") -> tuple[tk.Discovery, Figures]:
+def lynx_hare(data: Path) -> tuple[tk.Discovery, Figures]:
     table = _table(data, "lynx_hare_1900_1920")
     pelts = table[["hare", "lynx"]]
-    result = tk.discover(table.year, pelts, degree=2, max_terms=4, weights=weights)
+    result = tk.discover(table.year, pelts, degree=2, max_terms=4, weights="uniform")
     run = result.simulate(result.starts[0], table.year)
     return result, {"free-run RMSE": _rmse(run - pelts.to_numpy())}
 

@@ -1,16 +1,29 @@
 """Public measurements, against the figures of careful trajectory fits."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import tuckerops as tk
 from benchmarks import discovery_trajectories as cases
 from tests.discovery.cases import assert_finds
 
 
+def lotka_volterra(hare, lynx):
+    return [(0.481 - 0.0248 * lynx) * hare, (0.0275 * hare - 0.926) * lynx]
+
+
 def test_lynx_and_hare(shared_data):
     result, figures = cases.lynx_hare(shared_data)
-    assert_finds(result, lambda h, x: [0.481 * h - 0.0248 * h * x, (0.0275 * h - 0.926) * x], 0.01)
+    assert_finds(result, lotka_volterra, 0.01)
     assert figures["free-run RMSE"] <= 3.8
+
+
+def test_lynx_and_hare_with_no_settings(shared_data):
+    table = pd.read_csv(shared_data / "trajectories" / "lynx_hare_1900_1920.csv")
+    result = tk.discover(table.year, table[["hare", "lynx"]])
+    assert_finds(result, lotka_volterra, 0.02)
+    assert any("cannot tell" in note for note in result.notes)
 
 
 def test_alpha_pinene(shared_data):

@@ -68,6 +68,22 @@ def test_a_long_break_in_the_record_is_not_bridged():
     assert_finds(tk.discover(t, np.vstack([pelts(), pelts(start=(3, 1))])), predator_prey, 0.02)
 
 
+def test_chaos_with_sensors_that_drop_out():
+    t = np.linspace(0, 9, 300)
+    y = noisy(solved(lorenz, [-8, 7, 27], t), 0.02)
+    y[80:200, :2] = np.nan
+    result = tk.discover(t, y, degree=2)
+    assert_finds(result, lorenz, 0.08)
+    assert result.verdict == "fits"
+
+
+def test_terms_that_hardly_matter_are_pointed_out():
+    t = np.linspace(0, 30, 2000)
+    y = solved(lambda x, v: [v, -x + 0.03 * x**2 - 0.04 * v**2], [1, 0], t)
+    result = tk.discover(t, noisy(y[:, 0], 0.03), order=2, degree=2)
+    assert any(note.startswith("A far simpler model") for note in result.notes)
+
+
 def test_outliers_are_left_out_and_named():
     y = pelts(0.01)
     y[[40, 120], [0, 1]] += 30

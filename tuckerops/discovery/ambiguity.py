@@ -7,6 +7,7 @@ import numpy as np
 from tuckerops.discovery.fitting import Fit
 from tuckerops.discovery.grid import Grid
 from tuckerops.discovery.model import Model
+from tuckerops.discovery.result import Alternative
 from tuckerops.discovery.subsets import Costs, Problem, cheapest
 from tuckerops.ops.monomials import monomial_count, monomial_exponents
 from tuckerops.polynomial import Polynomial
@@ -16,6 +17,7 @@ from tuckerops.polynomial.terms import monomial_blocks
 _POINTS = 2000
 _MAX_MONOMIALS = 100
 _NO_CONSTANT = 1e-9
+_NEARLY = 1.5
 
 
 def rival_notes(
@@ -40,6 +42,17 @@ def rival_notes(
         for rival in rivals
         if len(np.setdiff1d(model.terms, rival.terms))
     ][:2]
+
+
+def simpler_notes(alternatives: list[Alternative], size: int) -> list[str]:
+    """Precise data can prove many terms that hardly matter, and may belong to the instrument."""
+    error = next(each.error for each in alternatives if each.size == size)
+    return [
+        "A far simpler model forecasts nearly as well: "
+        + "; ".join(each.polynomial.to_text(4).splitlines())
+        for each in alternatives
+        if each.size <= size / 2 and each.error <= _NEARLY * error
+    ][:1]
 
 
 def parameter_notes(parameters: dict[str, float], errors: dict[str, float]) -> list[str]:

@@ -52,4 +52,5 @@ def plot_discovery(result: Discovery) -> Figure:
     axes[0, 1].set_title("Data less free run")
     for axis in axes[-1]:
         axis.set_xlabel("time")
+        axis.locator_params(axis="x", nbins=5)
     return figure

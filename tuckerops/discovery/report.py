@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 
 from tuckerops.discovery.alternatives import best_of_each_size
-from tuckerops.discovery.ambiguity import conservation_notes, parameter_notes, rival_notes
+from tuckerops.discovery.ambiguity import (
+    conservation_notes,
+    parameter_notes,
+    rival_notes,
+    simpler_notes,
+)
 from tuckerops.discovery.drives import Interpolation
 from tuckerops.discovery.fitting import Fit
 from tuckerops.discovery.grid import Grid
@@ -58,18 +63,22 @@ class Reporter:
                 where=grid.observed[:, : grid.columns],
             )
         )
+        alternatives = self._alternatives(trials, polynomial)
+        notes = [*notes, *parameter_notes(parameters, errors), *self._notes(judgement)]
+        if judgement.verdict != "does not fit":
+            notes += simpler_notes(alternatives, len(model.terms))
         return Discovery(
             polynomial=polynomial,
             stderr=self._stderr(model, root),
             parameters=parameters,
             parameter_stderr=errors,
             verdict=judgement.verdict,
-            notes=[*notes, *parameter_notes(parameters, errors), *self._notes(judgement)],
+            notes=notes,
             holdout_error=judgement.errors,
             noise=residuals * grid.scale[: grid.columns],
             starts=np.where(grid.exact, grid.values, fit.path)[first] * grid.scale[: grid.states],
             start_times=grid.start_times,
-            alternatives=self._alternatives(trials, polynomial),
+            alternatives=alternatives,
             order=grid.order,
             interpolation=self.interpolation,
             times=[run.times for run in self.data.trajectories],

@@ -7,7 +7,7 @@ from scipy.ndimage import median_filter
 from scipy.special import chdtri
 
 from tuckerops.discovery.grid import NOISE_FLOOR
-from tuckerops.discovery.measurements import Measurements
+from tuckerops.discovery.measurements import Measurements, Trajectory
 from tuckerops.discovery.noise import correlation_time
 from tuckerops.discovery.regression import EXACT
 from tuckerops.discovery.search import Outcome, Search
@@ -18,6 +18,7 @@ _PASSES = 3
 # An outlier's residual is this many times the median of those around it: 8 standard deviations.
 _FAR, _AROUND = 12.0, 41
 _LONGEST_RUN, _MOST_OUTLIERS = 5, 0.05
+_LONG_GAP, _LEAST_KEPT = 20, 0.3
 _FALSE_ALARM = 1e-5
 # Sizes of a reading, over its column's, at which noise may turn from constant to proportional.
 _KNEES = 10.0 ** np.arange(0, -7, -0.5)
@@ -27,6 +28,13 @@ def reweighted_search(search: Search, data: Measurements) -> tuple[Outcome, list
     """Searches again if the residuals call for other weights, and notes what changed."""
     outcome, notes = search(data), list[str]()
     given = used = np.vstack([run.weights for run in data.trajectories])
+    dropouts = np.concatenate([_dropouts(run) for run in data.trajectories])
+    complete = given * ~dropouts[:, None]
+    kept = np.count_nonzero(complete, axis=0) / np.count_nonzero(given, axis=0)
+    if not outcome.white and _LEAST_KEPT < kept.min() < 1:
+        trial = search(_with_weights(data, complete))
+        if trial.white:
+            return trial, ["Stretches in which a column is missing for long were left out."]
     for _ in range(0 if data.weighted else _PASSES):
         variance, outliers = _residual_pattern(data, outcome)
         weights = np.where(outliers, 0.0, given / variance)
@@ -37,6 +45,18 @@ def reweighted_search(search: Search, data: Measurements) -> tuple[Outcome, list
             break
         outcome, used, notes = trial, weights, _notes(data, variance, outliers)
     return outcome, notes
+
+
+def _dropouts(run: Trajectory) -> np.ndarray:
+    """[T]: the rows in a long gap of some column, where a chaotic path cannot be guessed."""
+    rows = np.zeros(len(run.times), dtype=bool)
+    for weights in run.weights.T:
+        read = np.flatnonzero(weights)
+        steps = np.diff(read, append=len(rows))
+        if len(read):
+            for k in np.flatnonzero(steps > _LONG_GAP * np.median(steps)):
+                rows[read[k] + 1 : read[k] + steps[k]] = True
+    return rows
 
 
 def _alike(first: np.ndarray, second: np.ndarray) -> bool:
