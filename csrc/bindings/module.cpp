@@ -26,8 +26,8 @@ namespace {
 py::dict limits() {
   using py::literals::operator""_a;
   return py::dict("degree"_a = kMaxDegree, "features"_a = kMaxFeatures, "weights"_a = kMaxWeights,
-                  "monomials"_a = kMaxMonomials, "expansion"_a = kMaxExpansion,
-                  "sensitivities"_a = kMaxStates, "times"_a = kMaxTimes, "steps"_a = kMaxSteps);
+                  "monomials"_a = kMaxMonomials, "sensitivities"_a = kMaxStates,
+                  "times"_a = kMaxTimes, "steps"_a = kMaxSteps);
 }
 
 py::dict tableaus() {

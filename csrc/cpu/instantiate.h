@@ -10,14 +10,12 @@ template <class Kernel, class Real>
 TK_STAGE void run_share(const LaneLaunch& launch, Share& share, Stack& stack) {
   using Wide = Lane<Real, kWideVectors>;
   using Narrow = Lane<Real, 1>;
-  // Short sums keep float32 gradients accurate over millions of samples.
-  constexpr int kTilesBetweenFolds = 256;
   const auto& args = *static_cast<const typename Kernel::Args*>(launch.args);
   Worker<Real> worker(launch, share, stack);
   // A small model's time goes on its loops, which a second narrow lane would run again.
   const int most_narrow = (launch.model_cost > 4000 ? 2 : 1) * Narrow::kSlots;
-  for (Index first = share.first, tiles = 1; first < share.last && !share.listener.interrupted();
-       ++tiles) {
+  Index first = share.first;
+  while (first < share.last && !share.listener.interrupted()) {
     const Index left = share.last - first;
     if (left > most_narrow) {
       Wide lane(worker, first, static_cast<int>(tk::lesser<Index>(left, Wide::kSlots)));
@@ -28,9 +26,8 @@ TK_STAGE void run_share(const LaneLaunch& launch, Share& share, Stack& stack) {
       Kernel::run(lane, args);
       first += Narrow::kSlots;
     }
-    if (Kernel::kGradients && tiles % kTilesBetweenFolds == 0) worker.fold_gradients();
   }
-  if (Kernel::kGradients) worker.fold_gradients();
+  if (Kernel::kGradients) worker.finish_gradients();
 }
 
 static void run_lanes(const LaneLaunch& launch, Share& share, Stack& stack) {

@@ -1,51 +1,11 @@
-// The CPU's lane (see kernels/lane.h), and the sums of weight gradients behind it.
+// The CPU's lane (see kernels/lane.h).
 #pragma once
 
 #include "matrix.h"
 #include "single.h"
-#include "worker.h"
+#include "sums.h"
 
 namespace tk::cpu::TK_ISA {
-
-// One thread's state for one launch.
-//
-// A small block's gradient is summed slot by slot, one vector per weight, and folded now and then.
-// A large one would not stay in the cache that way, so it takes a transpose and a matrix product.
-template <class Real>
-struct Worker {
-  using Ops = Simd<Real, kVectorBytes>;
-  using Vector = typename Ops::Vector;
-  static constexpr Index kMostSpreadBytes = 320 << 10;
-
-  const LaneLaunch& launch;
-  Share& share;
-  Stack& stack;
-  Vector* spread[kBlocks] = {};
-  void* tape = nullptr;
-
-  Worker(const LaneLaunch& launch_, Share& share_, Stack& stack_)
-      : launch(launch_), share(share_), stack(stack_) {
-    tape = stack.take(launch.tape_rows * kWideVectors * kVectorBytes);
-    const double uses = static_cast<double>(share.last - share.first) * launch.evaluations;
-    if (uses < 8 * kWideVectors * Ops::kSlots) return;
-    // The transpose costs little where there is only a sample or two.
-    const Index most_bytes = share.last - share.first > 2 ? kMostSpreadBytes : 2048 * kVectorBytes;
-    for (int block = launch.shape->expanded ? kCoefficients : 0; block < kBlocks; ++block) {
-      const Index bytes = launch.shape->block_size[block] * kVectorBytes;
-      if (!share.gradients[block] || bytes > most_bytes) continue;
-      spread[block] = static_cast<Vector*>(__builtin_memset(stack.take(bytes), 0, bytes));
-    }
-  }
-
-  void fold_gradients() {
-    for (int block = 0; block < kBlocks; ++block) {
-      for (Index i = 0; spread[block] && i < launch.shape->block_size[block]; ++i) {
-        static_cast<Real*>(share.gradients[block])[i] += Ops::sum(spread[block][i]);
-        spread[block][i] = Vector{};
-      }
-    }
-  }
-};
 
 template <class RealType, int kVectors>
 class Lane {
@@ -116,17 +76,22 @@ class Lane {
   }
 
   TK_STAGE void accumulate(const Map& map, const Value* g, const Value* in) {
+    const Index weights = Index{map.rows} * map.columns;
     if (Vector* sums = worker_.spread[map.block]) {
       add_outer_spread(sums + map.offset, g, map.rows, in, map.columns);
+      worker_.count_additions(map.block, weights * kVectors);
     } else if (Real* compact = gradient(map.block)) {
       add_outer_compact(compact + map.offset, g, map.rows, in, map.columns);
+      worker_.count_additions(map.block, weights * count_);
     }
-    if (map.bias_block == kNoBlock) return;
+    if (map.bias_block == kNoBlock || !gradient(map.bias_block)) return;
     if (Vector* sums = worker_.spread[map.bias_block]) {
       for (int r = 0; r < map.rows; ++r) sums[map.bias_offset + r] += joined(g[r]);
-    } else if (Real* compact = gradient(map.bias_block)) {
-      for (int r = 0; r < map.rows; ++r) compact[map.bias_offset + r] += Ops::sum(joined(g[r]));
+    } else {
+      Real* compact = gradient(map.bias_block) + map.bias_offset;
+      for (int r = 0; r < map.rows; ++r) compact[r] += Ops::sum(joined(g[r]));
     }
+    worker_.count_additions(map.bias_block, map.rows);
   }
 
   TK_FN void add_loss(const Value& value) { worker_.share.loss += Ops::sum(joined(value)); }

@@ -38,24 +38,17 @@ class Job {
     std::copy_n(model.gradients, kBlocks, launch.gradients);
   }
 
-  // `x` is where the model will be evaluated, or where a solve starts.
-  void choose_plan(const View& x, bool may_expand = true) {
-    const bool folds = should_fold(context_, launch);
-    if (folds) launch.model_cost = model_cost(folded_shape(shape_));
-    if (const auto program =
-            choose_expansion(context_, may_expand ? model_.plan : Plan::kContract, launch)) {
-      expand(*program, x);
-    } else if (folds) {
-      folder_.emplace(context_, launch);
-      shape_ = folded_shape(shape_);
-    }
+  void choose_plan(const View& x) {
+    choose_plan(model_.plan, {x, launch.samples, shape_.wanted != 0, {}, 0, 0});
   }
 
-  void choose_plan(const Problem& problem) {
+  void choose_plan(const Problem& problem, double tolerance = 0) {
     // The starts say nothing of sampled inputs, so they cannot place a frame for them.
     require(shape_.drives == 0 || model_.plan != Plan::kExpand || shape_.kind == kPolynomial,
             "the expand plan cannot serve a solve with sampled inputs");
-    choose_plan(problem.y0, shape_.drives == 0);
+    choose_plan(shape_.drives == 0 ? model_.plan : Plan::kContract,
+                {problem.y0, launch.samples, shape_.wanted != 0, problem.times, problem.intervals,
+                 tolerance});
   }
 
   // The fewest levels of checkpoints that reverse `steps` steps within the device's budget.
@@ -81,7 +74,18 @@ class Job {
   LaneLaunch launch{};
 
  private:
-  void expand(const Program& program, const View& x) {
+  void choose_plan(Plan plan, const Use& use) {
+    const bool folds = should_fold(context_, launch);
+    if (folds) launch.model_cost = model_cost(folded_shape(shape_));
+    if (const auto program = choose_expansion(context_, plan, launch)) {
+      expand(*program, use);
+    } else if (folds) {
+      folder_.emplace(context_, launch);
+      shape_ = folded_shape(shape_);
+    }
+  }
+
+  void expand(const Program& program, const Use& use) {
     shape_ = expanded_shape(shape_);
     const Index size = shape_.block_size[kCoefficients];
     expansion_ = context_.reals(2 * size + shape_.block_size[kFrame]);
@@ -92,7 +96,7 @@ class Job {
       launch.gradients[kCoefficients] = context_.advanced(expansion_.get(), size);
     launch.model_cost = model_cost(shape_);
     expander_.emplace(context_, program, model_.weights);
-    expander_->expand(expansion_.get(), frame, x, launch.samples);
+    expander_->expand(expansion_.get(), frame, use);
   }
 
   const Context& context_;
@@ -177,7 +181,7 @@ void solve_adaptive(const Context& context, const BoundModel& model, const Probl
                     const Tolerances& tolerances, const View& y, int* status, double* reached,
                     Index samples) {
   Job<AdaptiveSolve> job(context, model, {}, samples, kTypicalSlopes);
-  job.choose_plan(problem);
+  job.choose_plan(problem, tolerances.relative);
   AdaptiveSolve::Args args{problem,
                            tolerances,
                            0,
@@ -206,7 +210,7 @@ void solve_adaptive_backward(const Context& context, const BoundModel& model,
                              const Problem& problem, const Tolerances& tolerances, const View& gy,
                              const View& gy0, Index samples) {
   Job<AdaptiveBackward> job(context, model, gy0, samples, (2 + kBackwardPasses) * kTypicalSlopes);
-  job.choose_plan(problem);
+  job.choose_plan(problem, tolerances.relative);
   job.run({problem, tolerances,
            job.reserve_tape(adaptive_rows(model.choices.outputs), tolerances.max_steps), gy, gy0});
 }

@@ -147,15 +147,13 @@ void Expander::allocate(Index teams) {
   args_.values = static_cast<double*>(values_.get());
 }
 
-void Expander::expand(void* coefficients) { expand(coefficients, nullptr, {}, 0); }
+void Expander::expand(void* coefficients) { expand(coefficients, nullptr, {}); }
 
-void Expander::expand(void* coefficients, void* frame, const View& x, Index samples) {
+void Expander::expand(void* coefficients, void* frame, const Use& use) {
   allocate(1);
   args_.frame = frame;
-  const Polynomials& result = args_.program.result;
-  const Buffer probes =
-      frame ? context_.reals(Index{kProbes} * (result.size + 2 * result.columns)) : nullptr;
-  context_.run_teams<Expand>({args_, coefficients, x, samples, probes.get()});
+  const Buffer probes = frame ? context_.reals(probe_memory(args_.program)) : nullptr;
+  context_.run_teams<Expand>({args_, coefficients, use, probes.get()});
 }
 
 void Expander::pull_back(const void* given, void* const* gradients, bool adds) {

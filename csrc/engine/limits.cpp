@@ -9,7 +9,7 @@ int within(const char* name, int64_t value, Index least, Index most) {
   return static_cast<int>(value);
 }
 
-// An upper bound, within a small factor.
+// An upper bound, within a factor of three. The exact count could overflow.
 double weights_of(const Choices& choices) {
   const double inputs = choices.inputs, outputs = choices.outputs;
   if (choices.kind == kPolynomial) return outputs * monomials_of(choices);

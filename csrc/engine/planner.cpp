@@ -78,7 +78,7 @@ std::optional<Program> choose_expansion(const Context& context, Plan plan,
   const bool serves = program && context.backend.serves(context.host.device, launch.kernel,
                                                         context.dtype, expanded_shape(shape));
   if (plan == Plan::kExpand) {
-    require(serves, "the expand plan cannot serve this model: it has too many monomials");
+    require(serves, "the expand plan cannot serve this model: its expansion is too large");
     return program;
   }
   if (!serves) return std::nullopt;

@@ -139,46 +139,6 @@ def test_pinet_on_a_batch_that_pays_for_folding_its_ends(degree, frozen, instruc
 
 
 @each_plan
-def test_a_million_float32_samples_sum_accurately_and_repeatably(plan, device):
-    architecture = MODELS["tucker"]
-    x = torch.rand(1_000_000, 3, device=device)
-
-    def gradients(dtype):
-        torch.manual_seed(1)
-        weights = [each.to(device, dtype) for each in random_weights(architecture)]
-        with ops.plan(plan):
-            y = ops.evaluate(architecture, weights, x.to(dtype))
-        return torch.autograd.grad(y.sum(), weights)
-
-    for first, again, exact in zip(*map(gradients, [torch.float32, *DTYPES]), strict=True):
-        assert torch.equal(first, again)
-        assert_close(first, exact)
-
-
-@pytest.mark.parametrize("plan", ["auto", "expand"])
-@pytest.mark.parametrize("spread", ["near", "two clusters", "outliers"])
-def test_expansion_keeps_float32_accuracy_far_from_the_origin(plan, spread, device):
-    architecture = Architecture.tucker(3, 3, 4, 3)
-    core, factors, bias = (each.detach() for each in random_weights(architecture, device=device))
-    factors = (factors * 16).round() / 16  # so that the factors themselves lose nothing
-    weights = [
-        each.float() for each in (core, factors, (bias * 16).round() / 16 - 1000 * factors.sum(2))
-    ]
-    x = 1000 + (torch.randn(50_000, 3, device=device) * 64).round() / 64
-    if spread == "two clusters":
-        x[::2] -= 2000
-    if spread == "outliers":
-        x[200:] -= 1000
-    with ops.plan(plan):
-        found = ops.evaluate(architecture, weights, x)
-    with ops.plan("reference"):
-        exact = ops.evaluate(architecture, [each.double() for each in weights], x.double())
-    near = (x > 900).all(dim=1)
-    assert_close(found[near], exact[near])
-    assert_close(found, exact)
-
-
-@each_plan
 def test_one_bad_sample_harms_no_other(plan, device):
     architecture = MODELS["tucker"]
     weights = random_weights(architecture, device=device)

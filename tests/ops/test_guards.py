@@ -63,7 +63,7 @@ def test_a_forced_plan_that_cannot_serve_raises():
     architecture = Architecture.pinet(100, 1, 6, 2)
     arguments = (architecture, random_weights(architecture), torch.ones(2, 100).double())
     assert ops.evaluate(*arguments).shape == (2, 1)
-    with ops.plan("expand"), pytest.raises(REFUSAL, match="too many monomials"):
+    with ops.plan("expand"), pytest.raises(REFUSAL, match="expansion is too large"):
         ops.evaluate(*arguments)
     with pytest.raises(ValueError, match="plan must be one of"), ops.plan("fastest"):
         pass

@@ -23,8 +23,7 @@ struct Expand {
   struct Args {
     ExpansionArgs expansion;
     void* coefficients;
-    View x;
-    Index samples;
+    Use use;
     void* probes;
   };
 
@@ -37,16 +36,21 @@ struct Expand {
     Real* coefficients = static_cast<Real*>(args.coefficients);
     const Interpreter<Real, Team> interpreter{team,  program,       shared.weights,
                                               frame, shared.raised, shared.values};
-    const Probes<Real, Team> probes{team, program, static_cast<Real*>(args.probes)};
+    const Probes<Real, Team> probes{team, program, args.use, frame,
+                                    static_cast<Real*>(args.probes)};
     interpreter.fill_raised();
     for (int centred = 0; centred < 2; ++centred) {
-      if (frame) probes.place_frame(args.x, args.samples, centred, frame);
+      if (frame) probes.place_frame(centred);
+      interpreter.read_functions();
+      if (frame && !probes.accept_factors(shared.values)) continue;
       interpreter.forward();
       share(team, result.columns, result.size, [&](int q, int m) {
         coefficients[q * result.size + m] = static_cast<Real>(shared.values[result.at(0, m, q)]);
       });
-      if (!frame || probes.accept(coefficients)) return;
+      if (!frame || (probes.accept_values(coefficients) && probes.confine_solve(coefficients)))
+        return;
     }
+    share(team, result.columns * result.size, [&](Index i) { coefficients[i] = 0; });
     // The centre stands in for samples that do not matter, so it must be harmless.
     share(team, kFrameRows, program.inputs,
           [&](int row, int i) { frame[row * program.inputs + i] = row == kRadius ? -1 : 0; });
@@ -80,6 +84,7 @@ struct ExpandBackward {
                                               shared.values + own * program.workspace_size};
     if (!args.expanded_already) {
       interpreter.fill_raised();
+      interpreter.read_functions();
       interpreter.forward();
     }
     for (Index r = own; r < args.rows; r += team.count()) {

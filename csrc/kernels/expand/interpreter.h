@@ -43,12 +43,16 @@ struct Interpreter {
     });
   }
 
-  TK_LANE_FN void forward() const {
+  TK_LANE_FN void read_functions() const {
     share(team, program.functions_size, [&](Index i) { values[i] = 0; });
     team.sync();
     for (int set = 0; set < program.function_sets; ++set) read_weights(program.functions[set]);
     team.sync();
     if (frame) enter_frame();
+  }
+
+  // After `read_functions`.
+  TK_LANE_FN void forward() const {
     for (int pc = 0; pc < program.length; ++pc) {
       const Instruction step = program.instructions[pc];
       step.operation == Instruction::kMix ? mix(step) : multiply(step);

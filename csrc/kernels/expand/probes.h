@@ -1,4 +1,6 @@
 // A few samples that place the expansion's frame, and test its accuracy there.
+//
+// A polynomial's rounding error is about eps times its bound, the sum of its terms' magnitudes.
 #pragma once
 
 #include "../pack.h"
@@ -9,81 +11,184 @@ namespace tk {
 
 constexpr int kProbes = 32;
 
+// What an expansion is for.
+struct Use {
+  View x;  // the samples, or a solve's starts
+  Index samples;
+  int differentiated;
+  View times;  // a solve's, as in Problem; otherwise null
+  Index intervals;
+  double tolerance;  // an adaptive solve's relative one
+};
+
+TK_FN Index probe_memory(const Program& program) {
+  const Polynomials& forms = program.functions[0].held;
+  return Index{kProbes} * (program.result.size + 2 * program.result.columns) +
+         greater(forms.count * forms.columns, program.result.columns);
+}
+
 template <class Real, class Team>
 struct Probes {
   Team& team;
   const Program& program;
-  Real* monomials;  // [monomials + 2 * outputs, kProbes]: then each output's sums and bounds
+  const Use& use;
+  Real* frame;
+  Real* memory;  // rows of kProbes: the monomials, then each output's sums and bounds; then votes
 
-  TK_LANE_FN void place_frame(const View& x, Index samples, bool centred, Real* frame) const {
-    const int inputs = program.inputs;
-    share(team, kProbes, inputs, [&](int p, int i) {
-      // Golden-ratio positions, because even ones would see a single column of gridded data.
-      const double position = p * 0.6180339887498949 + 0.5;
-      const double fraction = position - static_cast<int>(position);
-      row(1 + i)[p] = x.at<Real>(0, static_cast<Index>(fraction * static_cast<double>(samples)), i);
-    });
+  TK_LANE_FN void place_frame(bool centred) const {
+    share(team, kProbes, program.inputs,
+          [&](int p, int i) { row(1 + i)[p] = use.x.at<Real>(0, sample(p), i); });
+    share(team, kProbes, [&](Index p) { row(0)[p] = 1; });
     team.sync();
-    share(team, inputs, [&](Index i) {
+    share(team, program.inputs, [&](Index i) {
       Real* const probes = row(1 + i);
-      double sum = 0, reach = 0, scale = 1;
-      for (int p = 0; centred && p < kProbes; ++p) sum += probes[p];
-      const Real centre = static_cast<Real>(sum / kProbes);
-      for (int p = 0; p < kProbes; ++p)
-        reach = greater(reach, magnitude(static_cast<double>(probes[p]) - centre));
+      const Real centre = centred ? centre_of(probes) : 0;
+      const double reach = reach_of(probes, centre);
       // A power of two scales exactly, and keeps the monomials far from overflow.
+      double scale = 1;
       while (scale < reach && scale < 1e30) scale *= 2;
       while (reach > 0 && scale > 2 * reach && scale > 1e-30) scale /= 2;
       const Real inverse_scale = static_cast<Real>(1 / scale);
       for (int p = 0; p < kProbes; ++p) probes[p] = (probes[p] - centre) * inverse_scale;
-      frame[kCentre * inputs + i] = centre;
-      frame[kInverseScale * inputs + i] = inverse_scale;
-      frame[kRadius * inputs + i] = static_cast<Real>(kReach * lesser(reach, scale));
+      framing(kCentre, i) = centre;
+      framing(kInverseScale, i) = inverse_scale;
+      framing(kRadius, i) = static_cast<Real>(kReach * lesser(reach, scale));
     });
     team.sync();
   }
 
-  // Whether little cancels in these coefficients [outputs, monomials], in the frame last placed.
-  TK_LANE_FN bool accept(const Real* coefficients) const {
-    const int outputs = program.result.columns, size = program.result.size;
-    fill_monomials();
-    constexpr int kHeld = kSlots == 1 ? 1 : 4;
-    share(team, outputs, kProbes / (kHeld * kSlots), [&](int q, int part) {
-      const int first = part * kHeld * kSlots;
-      Pack<Real> sums[kHeld] = {}, bounds[kHeld] = {};
-      for (int m = 0; m < size; ++m) {
-        for (int k = 0; k < kHeld; ++k) {
-          const Pack<Real> term = coefficients[q * size + m] * load(row(m) + first + k * kSlots);
-          sums[k] += term;
-          bounds[k] += term < -term ? -term : term;
+  // Gradients are products of the model's functions of x, so those must not cancel either. The
+  // outputs need not show it: a weight of zero or a large bias hides it there.
+  TK_LANE_FN bool accept_factors(const double* values) const {
+    if (!use.differentiated) return true;
+    const Polynomials forms = program.functions[0].held;
+    share(team, forms.count, forms.columns, [&](int f, int c) {
+      Pack<Real> sums{}, bounds{};
+      for (int p = 0; p < kProbes; p += kSlots) {
+        Pack<Real> sum{};
+        for (int m = 0; m < forms.size; ++m) {
+          const Pack<Real> term = static_cast<Real>(values[forms.at(f, m, c)]) * load(row(m) + p);
+          sum += term;
+          bounds += size_of(term);
         }
+        sums += size_of(sum);
       }
-      for (int k = 0; k < kHeld; ++k) {
-        store(row(size + 2 * q) + first + k * kSlots, sums[k]);
-        store(row(size + 2 * q + 1) + first + k * kSlots, bounds[k]);
-      }
+      // The factors pay for one such growth too.
+      const Real bound = total<Real>(bounds), growth = bound == 0 ? 1 : bound / total<Real>(sums);
+      Real compounded = 1;
+      for (int k = 1; k < program.degree; ++k) compounded *= growth;
+      votes()[f * forms.columns + c] = compounded <= kFactorGrowth;
+    });
+    return unanimous(forms.count * forms.columns);
+  }
+
+  // Whether little cancels in these coefficients [outputs, monomials].
+  TK_LANE_FN bool accept_values(const Real* coefficients) const {
+    evaluate(coefficients);
+    share(team, program.result.columns,
+          [&](Index q) { votes()[q] = little_cancels(sums(q), bounds(q)); });
+    return unanimous(program.result.columns);
+  }
+
+  // A solve leaves its starts, and may come to rest where everything cancels. So the frame shrinks
+  // until rounding at its corner, for the solve's whole length, could not move a state by more than
+  // the tolerance or some roundings of the state. False if that leaves the starts outside.
+  TK_LANE_FN bool confine_solve(const Real* coefficients) const {
+    if (!use.times.data) return true;
+    const auto part = [](int p) { return 1 - Real(p) * (Real(0.7) / kProbes); };
+    share(team, program.inputs, kProbes, [&](int i, int p) {
+      row(1 + i)[p] = part(p) * framing(kRadius, i) * framing(kInverseScale, i);
     });
     team.sync();
-    share(team, outputs, [&](Index q) {
-      Real* const sums = row(size + 2 * q);
-      sums[0] = little_cancels(sums, sums + kProbes);
-    });
+    evaluate(coefficients);
+    const double roundings = greater(kSolveRoundings, use.tolerance / kEpsilon), span = length();
+    int widest = 0;
+    for (int q = 0; q < program.result.columns; ++q) {
+      const double allowed = roundings * framing(kRadius, q) / kReach;
+      while (widest < kProbes && !(span * bounds(q)[widest] <= allowed)) ++widest;
+    }
     team.sync();
-    bool accurate = true;
-    for (int q = 0; q < outputs; ++q) accurate &= row(size + 2 * q)[0] != 0;
+    share(team, program.inputs, [&](Index i) { framing(kRadius, i) *= part(widest); });
     team.sync();
-    return accurate;
+    return widest < kProbes;
   }
 
  private:
   static constexpr int kSlots = kWidth<Real>;
+  static constexpr double kEpsilon = sizeof(Real) == 4 ? 6e-8 : 1.1e-16;
   static constexpr double kReach = 4;  // the radius, over the farthest probe's distance
-  static constexpr Real kTotalGrowth = 32, kSampleGrowth = 128;
+  static constexpr double kSolveRoundings = 1024;
+  static constexpr Real kFactorGrowth = 64, kTotalGrowth = 32;
+  static constexpr Real kSampleGrowth = 128, kSevereGrowth = 8192;
 
-  TK_FN Real* row(Index index) const { return monomials + index * kProbes; }
+  TK_FN Real* row(Index index) const { return memory + index * kProbes; }
+  TK_FN Real* sums(Index q) const { return row(program.result.size + 2 * q); }
+  TK_FN Real* bounds(Index q) const { return sums(q) + kProbes; }
+  TK_FN Real* votes() const { return sums(program.result.columns); }
+  TK_FN Real& framing(int which, Index i) const { return frame[which * program.inputs + i]; }
+  static TK_FN Pack<Real> size_of(Pack<Real> value) { return value < -value ? -value : value; }
+
+  // Golden-ratio positions, because even ones would see a single column of gridded data.
+  TK_FN Index sample(int p) const {
+    const double position = p * 0.6180339887498949 + 0.5;
+    const double fraction = position - static_cast<int>(position);
+    return static_cast<Index>(fraction * static_cast<double>(use.samples));
+  }
+
+  TK_FN double length() const {
+    double longest = 0;
+    for (int p = 0; p < kProbes; ++p)
+      longest = greater(longest, magnitude(use.times.at<double>(use.intervals, sample(p), 0) -
+                                           use.times.at<double>(0, sample(p), 0)));
+    return longest;
+  }
+
+  static TK_FN double reach_of(const Real* probes, Real centre) {
+    double reach = 0;
+    for (int p = 0; p < kProbes; ++p)
+      reach = greater(reach, magnitude(static_cast<double>(probes[p]) - centre));
+    return reach;
+  }
+
+  // A state that decays to zero keeps its digits only in a frame that is centred there.
+  TK_FN Real centre_of(const Real* probes) const {
+    double sum = 0;
+    for (int p = 0; p < kProbes; ++p) sum += probes[p];
+    const Real mean = static_cast<Real>(sum / kProbes);
+    return use.times.data && magnitude(mean) < (kReach + 1) * reach_of(probes, mean) ? 0 : mean;
+  }
+
+  TK_LANE_FN bool unanimous(int count) const {
+    team.sync();
+    bool all = true;
+    for (int i = 0; i < count; ++i) all &= votes()[i] != 0;
+    team.sync();
+    return all;
+  }
+
+  TK_LANE_FN void evaluate(const Real* coefficients) const {
+    fill_monomials();
+    constexpr int kHeld = kSlots == 1 ? 1 : 4;
+    const int size = program.result.size;
+    share(team, program.result.columns, kProbes / (kHeld * kSlots), [&](int q, int part) {
+      const int first = part * kHeld * kSlots;
+      Pack<Real> sum[kHeld] = {}, bound[kHeld] = {};
+      for (int m = 0; m < size; ++m) {
+        for (int k = 0; k < kHeld; ++k) {
+          const Pack<Real> term = coefficients[q * size + m] * load(row(m) + first + k * kSlots);
+          sum[k] += term;
+          bound[k] += size_of(term);
+        }
+      }
+      for (int k = 0; k < kHeld; ++k) {
+        store(sums(q) + first + k * kSlots, sum[k]);
+        store(bounds(q) + first + k * kSlots, bound[k]);
+      }
+    });
+    team.sync();
+  }
 
   TK_LANE_FN void fill_monomials() const {
-    share(team, kProbes, [&](Index p) { monomials[p] = 1; });
     for (int degree = 1, end = 1 + program.inputs; degree < program.degree; ++degree) {
       const int parents_end = end;
       for (int i = 0; i < program.inputs; ++i) {
@@ -96,21 +201,21 @@ struct Probes {
       }
       team.sync();
     }
-    team.sync();
   }
 
-  // Some probes always lie near a root, so a quarter of them may cancel.
-  static TK_FN bool little_cancels(const Real* sums, const Real* bounds) {
+  // Some probes always lie near a root, so a quarter of them may cancel, and one severely.
+  static TK_FN bool little_cancels(const Real* values, const Real* limits) {
     Real total = 0, total_bound = 0;
-    int cancelling = 0;
+    int cancelling = 0, severe = 0;
     for (int p = 0; p < kProbes; ++p) {
-      total += magnitude(sums[p]);
-      total_bound += bounds[p];
-      cancelling += bounds[p] > kSampleGrowth * magnitude(sums[p]);
+      total += magnitude(values[p]);
+      total_bound += limits[p];
+      cancelling += limits[p] > kSampleGrowth * magnitude(values[p]);
+      severe += limits[p] > kSevereGrowth * magnitude(values[p]);
     }
     const double largest = sizeof(Real) == 4 ? 1e28 : 1e280;
     return total_bound <= kTotalGrowth * total && total_bound < largest &&
-           4 * cancelling <= kProbes;
+           4 * cancelling <= kProbes && severe <= 1;
   }
 };
 

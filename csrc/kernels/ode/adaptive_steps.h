@@ -103,9 +103,16 @@ struct AdaptiveSteps {
     const Value error = squared_error(lane, y, end, step.h, k);
     const auto accepted = (error <= Value(1)) & running;
     step.h = choose(accepted, step.h, Value(0));
-    emit(lane, state, choose(accepted, size, Value(-1)), step.h, output);
+    const Value next[] = {state[kNext], state[kNextLow]};
+    emit(lane, state, next, choose(accepted, size, Value(-1)), step.h, output);
     control(lane, state, size, error, k);
     add_time(state + kElapsed, magnitude(step.h));
+    TK_IF(shape.drives > 0) {
+      // A long step's rounding must not eat into the next interval, which may be short.
+      const auto arrived = accepted & (room <= size);
+      TK_UNROLL for (int i = 0; i < 2; ++i) state[kElapsed + i] =
+          choose(arrived, next[i], state[kElapsed + i]);
+    }
     state[kStatus] = choose(running, verdict(round, state), state[kStatus]);
     return !everywhere(state[kStatus] != Value(kRunning));
   }
@@ -195,15 +202,17 @@ struct AdaptiveSteps {
     return sum * Value(Real(1) / static_cast<Real>(shape.states));
   }
 
-  // `size` is negative where the step was refused.
+  // `size` is negative where the step was refused. With inputs, no time after `stop` is passed.
   template <class Output>
-  TK_LANE_FN void emit(Lane& lane, Value* state, Value size, Value h, Output output) const {
+  TK_LANE_FN void emit(Lane& lane, Value* state, const Value* stop, Value size, Value h,
+                       Output output) const {
     TK_SHAPE;
     TK_ROWS(weights, shape.tableau.stages + 1);
     const Value final_index(static_cast<Real>(problem.intervals));
     while (true) {
       const Value ahead = greater(until(state + kNext, state), Value(0));
-      const auto due = (ahead <= size) & (state[kNextTime] <= final_index);
+      auto due = (ahead <= size) & (state[kNextTime] <= final_index);
+      TK_IF(shape.drives > 0) due = due & (state[kNext] == stop[0]) & (state[kNextLow] == stop[1]);
       Value index = choose(due, state[kNextTime], Value(-1));
       if (everywhere(index < Value(0))) return;
       state[kNextTime] += choose(due, Value(1), Value(0));
