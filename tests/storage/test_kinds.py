@@ -6,6 +6,7 @@ import pytest
 
 import tuckerops as tk
 from tests.storage.kinds import FILES, MAKERS, observe
+from tuckerops.storage import container, objects
 
 
 @pytest.mark.parametrize("name", MAKERS)
@@ -15,6 +16,11 @@ def test_a_round_trip_changes_nothing(name, tmp_path):
     loaded = tk.load(tmp_path / "saved.tk")
     assert observe(loaded) == observe(made)
     assert str(loaded) == str(made)
+
+
+def test_the_current_version_has_a_file_of_every_kind():
+    files = (FILES / f"version{container.VERSION}").glob("*.tk")
+    assert {container.read(path).kind for path in files} == set(objects._HOMES)
 
 
 @pytest.mark.parametrize("path", sorted(FILES.glob("*/*.tk")), ids=lambda p: "-".join(p.parts[-2:]))
