@@ -21,36 +21,40 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset PYTHONPATH
-export PIP_QUIET=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+export PIP_COMPILE=0 PIP_QUIET=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 
 # Runs a command as if the environment were activated, so that the build finds its ninja.
 inside() { PATH="$scratch/$1/bin:$PATH" "${@:2}"; }
 
 create() {
   python3 -m venv "$1"
-  inside "$1" pip install --no-compile "${@:2}"
+  inside "$1" pip install "${@:2}"
 }
 
 build_wheel() {
-  [[ -d wheels ]] || inside older pip wheel --no-deps --no-build-isolation -w wheels dist/*.tar.gz
+  [[ -d wheels ]] || inside older pip wheel --no-deps --no-build-isolation -w wheels ./source
 }
 
 # install_and_run ENVIRONMENT PIP_ARGUMENT...
 install_and_run() {
-  inside "$1" pip install --no-compile "${@:2}"
+  inside "$1" pip install "${@:2}"
   rm -f demo.png
   inside "$1" tuckerops demo --json --plot demo.png >demo.json
   inside "$1" python - <<'PYTHON'
 import json, pathlib, sys
 import torch, tuckerops
+from tuckerops.ops import build_info
 
 error = json.loads(pathlib.Path("demo.json").read_text())["coefficient_error"]
 assert error < 1e-6, f"the demo's coefficients are wrong by {error}"
 assert pathlib.Path("demo.png").stat().st_size > 0, "the demo drew no plot"
 assert tuckerops.__file__.startswith(sys.prefix), f"imported {tuckerops.__file__}"
-print(f"  ok on torch {torch.__version__}: largest coefficient error {error:.1e}")
+cuda = "with" if build_info()["cuda"]["extension_built"] else "without"
+print(f"  ok on torch {torch.__version__}, {cuda} the CUDA extension: error {error:.1e}")
 PYTHON
   inside "$1" pip uninstall --yes tuckerops
+  # Or the next route would install this one's wheel, and build nothing.
+  inside "$1" pip cache remove tuckerops 2>/dev/null || true
 }
 
 git clone --quiet "$repository" source
