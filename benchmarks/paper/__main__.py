@@ -1,7 +1,6 @@
 """python -m benchmarks.paper: runs the experiments and fills in docs/paper.md and its figures."""
 
 import argparse
-import re
 from pathlib import Path
 
 from benchmarks.paper import low_rank, recovery, tables, trajectories
@@ -18,8 +17,9 @@ PARTS = {
 
 def filled(page: str, name: str, text: str) -> str:
     """The page with `text` between the comments `<!-- name -->` and `<!-- end -->`."""
-    before, after = re.split(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", page, flags=re.DOTALL)
-    return f"{before}{text}\n{after}"
+    opening = f"<!-- {name} -->\n"
+    before, rest = page.split(opening)
+    return f"{before}{opening}{text}\n{rest[rest.index('<!-- end -->') :]}"
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from benchmarks.paper.common import Results, number, processor_seconds, table
 from tuckerops.models.features import monomial_values
 
 VARIABLES, DEGREE, RANK = 32, 3, 2
-SAMPLES = (500, 1000, 2000, 3000)
+SAMPLES = (250, 500, 1000, 2000)
 
 
 @cache

@@ -1,6 +1,5 @@
 """Remark 2.2: what it costs to turn a model into equations, beside SymPy."""
 
-import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import sympy
 import torch
 
 import tuckerops as tk
-from benchmarks.paper.common import Results, number, polynomial_model, table
+from benchmarks.paper.common import Results, number, polynomial_model, processor_seconds, table
 
 # (model, variables, degree)
 WITH_SYMPY = [
@@ -41,12 +40,9 @@ def symbolic(model: torch.nn.Module, x: np.ndarray, expand: Callable[[Any], Any]
 
 
 def seconds_of(work: Callable[[], Any]) -> float:
-    calls, total = timeit.Timer(work).autorange()
-    return (
-        min(timeit.repeat(work, number=max(1, calls // 10), repeat=5)) / max(1, calls // 10)
-        if total < 0.5
-        else total / calls
-    )
+    """The least processor time of five calls, or of one that is slow."""
+    first = processor_seconds(work)
+    return first if first > 0.3 else min(processor_seconds(work) for _ in range(5))
 
 
 def timing(name: str, d: int, degree: int, with_sympy: bool) -> dict[str, float]:

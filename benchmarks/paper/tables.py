@@ -23,7 +23,7 @@ from benchmarks.paper.common import (
 from tuckerops.ops.monomials import monomial_exponents
 
 REPETITIONS = 10
-ADAM_STEPS, BATCH = 5000, 256
+ADAM_STEPS, PERCEPTRON_STEPS, BATCH = 20_000, 5000, 256
 TEST_POINTS, TEST_EDGE = 10_000, 6.0
 
 # (variables, degree) -> model -> the published training and test errors, where there are any.
@@ -98,7 +98,7 @@ def perceptron_run(d: int, degree: int, seed: int) -> dict[str, Any]:
         batch = torch.randint(len(x), (BATCH,))
         return (predict(x[batch]) - y[batch]).square().mean()
 
-    seconds = processor_seconds(lambda: train_perceptron(model, loss, ADAM_STEPS, 3e-3))
+    seconds = processor_seconds(lambda: train_perceptron(model, loss, PERCEPTRON_STEPS, 3e-3))
     return errors(predict, d, degree) | {"seconds": seconds, "size": parameter_count(model)}
 
 
@@ -106,8 +106,9 @@ def cells(runs: list[dict[str, Any]]) -> list[str]:
     train, test, seconds = (
         np.array([run[key] for run in runs]) for key in ("train", "test", "seconds")
     )
-    spread = f"{number(train.mean())} ± {number(train.std(ddof=1))}"
-    return [spread, number(test.mean()), f"{seconds.mean():.2g}"]
+    # A spread says nothing of errors that are all rounding.
+    spread = f" ± {number(train.std(ddof=1))}" if train.mean() > 1e-15 else ""
+    return [number(train.mean()) + spread, number(test.mean()), f"{seconds.mean():.2g}"]
 
 
 def row(results: Results, name: str, d: int, degree: int) -> list[str]:

@@ -24,7 +24,7 @@ from benchmarks.paper.common import (
 )
 from tuckerops.cli.commands.demo import PLOT_END, POINTS, TRAINING_END, rates, true_trajectory
 
-MODELS = ("TuckerNet-2", "TuckerNet-3", "PiNet-2", "PolyNet")
+MODELS = ("TuckerNet-2", "TuckerNet-3", "PiNet-2", "PiNet-8", "PolyNet")
 RECIPES: dict[str, dict[str, Any]] = {
     "paper": {"optimizer": "adam", "substeps": 1, "horizon": 1, "steps": 20_000},
     "default": {},
@@ -94,7 +94,7 @@ def draw(
     runs: dict[tuple[str, str], list[dict[str, Any]]], true_x: list[float], path: Path
 ) -> None:
     names = [*MODELS, "MLP"]
-    figure = Figure(figsize=(11, 8), layout="constrained")
+    figure = Figure(figsize=(11, 9), layout="constrained")
     axes = figure.subplots(len(names), len(RECIPES), sharex=True, sharey=True)
     for (name, recipe), (first, *_) in runs.items():
         panel = axes[names.index(name), list(RECIPES).index(recipe)]
@@ -109,9 +109,8 @@ def draw(
     axes[0, 0].set(xlim=(0, PLOT_END), ylim=(min(true_x) - margin, max(true_x) + margin))
     axes[-1, -1].axis("off")
     axes[-1, -1].legend(*axes[0, 0].get_legend_handles_labels(), loc="center", frameon=False)
-    for panel in (axes[-1, 0], axes[-2, 1]):
-        panel.set_xlabel("t")
-        panel.tick_params(labelbottom=True)
+    axes[-1, 0].set_xlabel("t")
+    axes[-2, 1].tick_params(labelbottom=True)
     figure.savefig(path, dpi=100)
 
 

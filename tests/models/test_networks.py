@@ -60,6 +60,18 @@ def test_polynet_has_one_parameter_per_output_and_monomial():
     assert count(tk.PolyNet(3, 3, 3)) == 60
 
 
+@pytest.mark.parametrize(
+    ("build", "rank", "directions"),
+    [(tk.TuckerNet, 2, 160), (tk.TuckerNet, 3, 280), (tk.PiNet, 8, 276)],
+)
+def test_the_papers_models_move_so_many_of_280_coefficients(build, rank, directions):
+    model = build(4, 4, 4, rank, **F64)
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.6)
+    jacobian = tk.ops.coefficient_jacobian(model.architecture, model.weights())
+    assert torch.linalg.matrix_rank(jacobian, rtol=1e-12) == directions
+
+
 def test_tuckernet_is_the_papers_formula(device):
     model = tk.TuckerNet(3, 2, 3, [2, 3, 4], device=device, **F64)
     x = torch.randn(4, 5, 3, device=device, **F64)

@@ -113,10 +113,11 @@ class _Problem:
                 yield at
             failures = 0 if at.loss < 0.8 * least else failures + 1
             least = min(least, at.loss)
-            if failures == _FAILED_REGROUPINGS or least <= self.good_enough:
+            frozen = not self.step_scale.all()
+            if frozen or failures == _FAILED_REGROUPINGS or least <= self.good_enough:
                 return
             following = regrouped(self.architecture, at.point, self.target, self.generator)
-            if following is None or not self.step_scale.all():
+            if following is None:
                 return
             start = following
 

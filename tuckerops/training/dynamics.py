@@ -107,9 +107,9 @@ def _train(session: Session, schedule: Schedule) -> tuple[Stage, Objective]:
     chosen = None if optimizer == "lbfgs" else chosen_samples(session, session.objective.size)
     if chosen is not None:
         reached, objective = _through_rates(session, schedule, chosen)
-        if objective.loss(session.architecture, session.progress.weights) <= schedule.negligible:
-            return reached, objective
         stage = replace(stage, substeps=reached.substeps)
+        if objective.loss(session.architecture, session.progress.weights) <= schedule.negligible:
+            return stage, schedule.objective(stage)
     elif optimizer == "auto":
         warm_up(session, schedule.objective(stage, session.dtype))
     return _descend(session, schedule, stage)
