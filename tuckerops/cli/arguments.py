@@ -99,9 +99,7 @@ def _discover(parser: ArgumentParser) -> None:
         metavar="TEXT",
         help='a known form, such as "x\' = a*x - b*x*y"; repeat it for each state that has one',
     )
-    add(
-        "--start", metavar="VALUES", help="a start known exactly, as 100,0; or part of it, as x=100"
-    )
+    add("--start", metavar="VALUES", help="a known start, as 100,0, or part of one, as x=100")
     add("--start-time", type=float, metavar="T", help="its time (default: the first row's)")
     add(
         "--weights",

@@ -19,7 +19,6 @@ FIXED_METHODS = {
     "classical_rk4": "rk4",
 }
 ADAPTIVE_METHODS = ("dopri5", "tsit5")
-DEFAULT_STEPS, DEFAULT_STEPS_PER_TIME = 1_000_000, 100
 
 Options = dict[str, Any]
 
@@ -34,14 +33,13 @@ def solve_adaptive(
     atol: float,
     options: Options | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    intervals = t.shape[-1] - 1
-    max_steps = DEFAULT_STEPS + DEFAULT_STEPS_PER_TIME * intervals
+    max_steps = None
     if options:
         # torchdiffeq counts them from one time of t to the next.
         each = options["max_num_steps"]
         if not each >= 1:
             raise ValueError(f"max_num_steps must be at least 1, got {each}")
-        max_steps = int(min(each * max(intervals, 1), LIMITS["steps"]))
+        max_steps = int(min(each * max(t.shape[-1] - 1, 1), LIMITS["steps"]))
     return ops.adaptive_solve(
         model.architecture,
         model.weights(),

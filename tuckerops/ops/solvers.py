@@ -14,7 +14,7 @@ from tuckerops.ops.precision import computable, without_autocast
 from tuckerops.ops.reference import adaptive, fixed, models
 from tuckerops.ops.wiring import Axes, FusedOp, Tensors, mapped_first
 
-DEFAULT_MAX_STEPS = 10_000_000
+DEFAULT_STEPS, DEFAULT_STEPS_PER_INTERVAL = 1_000_000, 100
 
 
 def _constants(code: Sequence[int], *_: Any) -> range:
@@ -121,7 +121,7 @@ def adaptive_solve(
     method: str = "dopri5",
     rtol: float = 1e-7,
     atol: float = 1e-9,
-    max_steps: int = DEFAULT_MAX_STEPS,
+    max_steps: int | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Solves by dopri5 or tsit5 with a step size per trajectory. Arguments are `runge_kutta`'s.
 
@@ -136,6 +136,8 @@ def adaptive_solve(
         raise ValueError(f"method {method!r} has no error estimate; use dopri5 or tsit5")
     if not (rtol >= 0 and atol >= 0 and rtol + atol > 0):
         raise ValueError(f"rtol and atol must not be negative nor both zero, got {rtol} and {atol}")
+    if max_steps is None:
+        max_steps = DEFAULT_STEPS + DEFAULT_STEPS_PER_INTERVAL * (t.shape[-1] - 1)
     tolerances = (rtol, atol, checked_size("max_steps", max_steps, LIMITS["steps"]))
     fused = plans.serves(architecture, y0, "adaptive_solve", index)
     run = _ADAPTIVE if fused else _adaptive_reference
