@@ -81,7 +81,7 @@ def _shape_pinet(architecture: Architecture, weights: Weights) -> None:
     # The mean square of a state, layer by layer. v1 adds 1 to its state before each product.
     growth = np.array([0.0 if variant == "v1" else 1.0])
     for _ in range(degree):
-        growth = series.polymul(series.polyadd(growth, float(variant == "v1")), [1, 1 / degree])
+        growth = series.polymul(series.polyadd(growth, [float(variant == "v1")]), [1, 1 / degree])
     _unit_rows(weights["output_weight"]).div_(math.sqrt(_average(growth, architecture.in_features)))
     weights["output_bias"].zero_()
 

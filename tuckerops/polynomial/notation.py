@@ -54,7 +54,7 @@ def signed_terms(
 ) -> list[str]:
     """Every non-zero term, however small, as "+ 2*x" or "- y"."""
     terms = []
-    for index in np.flatnonzero(coefficients):
+    for index in np.flatnonzero(coefficients).tolist():
         value, monomial = float(coefficients[index]), monomials[index]
         size = number(abs(value))
         body = monomial if size == "1" and monomial else times.join(filter(None, [size, monomial]))
@@ -74,7 +74,7 @@ def monomial_labels(
     return [
         times.join(
             symbols[j] if row[j] == 1 else power.format(symbols[j], row[j])
-            for j in np.flatnonzero(row)
+            for j in np.flatnonzero(row).tolist()
         )
         for row in exponents
     ]

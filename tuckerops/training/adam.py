@@ -73,7 +73,7 @@ def _run(session: Session, objective: Objective, steps: int, lr: float | None, b
         [objective.loss(architecture, flat) for flat in candidates], dtype=torch.float64
     )
     progress.weights = candidates[int(scores.nan_to_num(math.inf).argmin())]
-    blown_up = not scores[-1] <= _BLOWN_UP * max(scores[0], objective.baseline)
+    blown_up = not scores[-1] <= _BLOWN_UP * max(float(scores[0]), objective.baseline)
     progress.status = "diverged" if blown_up else "step limit"
 
 

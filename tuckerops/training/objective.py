@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -45,12 +46,15 @@ def in_precision(data: Data, dtype: torch.dtype) -> Data:
     return replace(data, y=y, scale=samples_last(data.scale, dtype))
 
 
+def solver_options(windows: Windows) -> dict[str, Any]:
+    return {"inputs": windows.inputs, "method": windows.method, "substeps": windows.substeps}
+
+
 def predictions(architecture: Architecture, flat: Tensor, data: Data) -> Tensor:
     weights = architecture.unflatten(flat.to(data.y.dtype))
     if isinstance(data, Samples):
         return ops.evaluate(architecture, weights, data.x)
-    options = {"inputs": data.inputs, "method": data.method, "substeps": data.substeps}
-    return ops.runge_kutta(architecture, weights, data.y[0], data.t, **options)[1:]
+    return ops.runge_kutta(architecture, weights, data.y[0], data.t, **solver_options(data))[1:]
 
 
 def shared_loss_and_gradient(

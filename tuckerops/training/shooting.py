@@ -14,7 +14,7 @@ from tuckerops import ops
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.losses import Windows
 from tuckerops.optim import Iterate, damped_solver
-from tuckerops.training.objective import Objective, predictions, taken
+from tuckerops.training.objective import Objective, predictions, solver_options, taken
 
 _BLOCK_VALUES = 1 << 20
 _LEAST_BLOCK = 16
@@ -97,9 +97,9 @@ class _Linearised:
         """The weighted [J, r] of these windows, less what moving their starts can explain."""
         problem = self.problem
         data = taken(problem.windows, block)
-        options = {"inputs": data.inputs, "method": data.method, "substeps": data.substeps}
+        assert isinstance(data, Windows)
         y, by_start, by_terms = ops.sensitivities(
-            coefficients, problem.architecture.degree, starts[block], data.t, **options
+            coefficients, problem.architecture.degree, starts[block], data.t, **solver_options(data)
         )
         first = 0 if problem.free else 1
         scale = problem.scale[first:, block, :, None].transpose(0, 1)

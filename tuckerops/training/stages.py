@@ -189,6 +189,7 @@ class Schedule:
         if self.substeps or progress.spent or stage.substeps >= _MOST_SUBSTEPS:
             return None
         own, flat = objective.own, progress.weights
+        assert isinstance(own, Windows)
         coarse = predictions(architecture, flat, own)
         fine = predictions(architecture, flat, replace(own, substeps=2 * stage.substeps))
         error, loss = (

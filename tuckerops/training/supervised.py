@@ -58,9 +58,7 @@ def fit(
     given = Objective(Samples(x, y, y.new_ones(1)), session.ranks, session.dtype)
     initial_loss = given.loss(session.architecture, session.current())
 
-    inputs = Scale.of(
-        given.data.x if x.dtype == session.dtype else x, centred=session.centres_inputs
-    )
+    inputs = Scale.of(x, centred=session.centres_inputs)
     outputs = Scale.of(y, centred=session.centres_outputs)
     sizes = torch.ones_like(outputs.spread)
     data = Samples(inputs.standardised(x), outputs.standardised(y), sizes)

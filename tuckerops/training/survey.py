@@ -47,8 +47,8 @@ def surveyed(trajectories: Trajectories, y: Tensor) -> Survey:
         spans = t[first + reach] - t[first]
         usual = spans <= _GAP * spans.median()
         change = (y[first + reach] - y[first])[usual].square().mean(dim=0)
-        clear = change.sum() >= min(100 * noise.square().sum(), 0.5 * len(noise))
-        if clear or 2 * reach > min(remaining.max(), LONGEST_HORIZON):
+        clear = change.sum() >= min(100 * float(noise.square().sum()), 0.5 * len(noise))
+        if clear or 2 * reach > min(int(remaining.max()), LONGEST_HORIZON):
             break
         reach *= 2
     if (noise.square() <= _NEGLIGIBLE_NOISE**2 * change).all():
