@@ -41,7 +41,7 @@ __all__ = [
     "save",
 ]
 
-# These packages import SciPy, pandas or scikit-learn, which users of the kernels should not wait for.
+# These import SciPy, pandas or scikit-learn, which users of the kernels should not wait for.
 _LOADED_ON_USE = {
     "csid": ("CSIDClassifier", "CSIDRegressor"),
     "discovery": ("Discovery", "discover"),

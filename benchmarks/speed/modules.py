@@ -53,7 +53,8 @@ def _against_peers(
 ) -> Iterator[Row]:
     for case, (mode, backward) in itertools.product(cases, MODES.items()):
         job = Job(bench, case, backward)
-        entered = [*job.ours(PLANS[:2]), *job.peers(thorough), *(job.others() if thorough else ())]
+        ours = job.ours(PLANS[:2] if section == "modules" else ())
+        entered = [*ours, *job.peers(thorough), *(job.others() if thorough else ())]
         contenders = list(agreeing(entered, TOLERANCES[case.dtype]))
         yield bench.timed_row((section, case, mode), contenders)
         if bench.device.type == "cuda":

@@ -5,7 +5,7 @@ broadcasts to the targets; a scale of zero leaves a target out.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -117,7 +117,7 @@ def adam_steps(
     """
     tensors, method, substeps, fused = _arguments(architecture, state.vectors, data)
     given = (state.vectors, state.scalars, rates.to(state.scalars), tensors)
-    options = (method, substeps, batch_size, first_batch, *betas, epsilon)
+    options: tuple[Any, ...] = (method, substeps, batch_size, first_batch, *betas, epsilon)
     with torch.no_grad():
         if not fused:
             return reference.adam_steps(architecture, *given, *options)

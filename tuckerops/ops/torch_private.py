@@ -22,6 +22,7 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`function.apply` without its 4 µs of Python. The caller must `unwrap_if_dead` each tensor."""
     return torch._C._FunctionBase.__dict__["apply"].__get__(None, function)
 
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
