@@ -1,5 +1,6 @@
 """torch.compile, torch.export and opcheck."""
 
+import contextlib
 import io
 
 import pytest
@@ -64,12 +65,15 @@ def test_an_adaptive_solve_under_compiled_transforms():
     assert_close(torch.compile(slope, backend="aot_eager")(x), slope(x))
 
 
-def test_compiled_code_raises_for_the_derivatives_that_it_lacks():
-    compiled, x = torch.compile(build("tucker"), backend="aot_eager"), points(4).requires_grad_()
+def test_a_derivative_through_compiled_code_is_right_or_raises():
+    module, x = build("tucker"), points(4).requires_grad_()
+    compiled = torch.compile(module, backend="aot_eager")
     with pytest.raises(RuntimeError, match=r"double backward|donated"):
         torch.autograd.grad(compiled(x).square().sum(), x, create_graph=True)[0].sum().backward()
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        compiled(forward_ad.make_dual(x, torch.ones_like(x)))
+    # torch 2.13 refuses dual tensors here, and 2.14 gives their tangent.
+    with forward_ad.dual_level(), contextlib.suppress(NotImplementedError):
+        dual = forward_ad.make_dual(x, torch.ones_like(x))
+        assert_close(*[forward_ad.unpack_dual(each(dual)).tangent for each in (compiled, module)])
 
 
 def test_compiled_code_follows_the_forced_plan():
