@@ -38,8 +38,8 @@ def attractor_figure(
 ) -> Figure:
     """Three states against time and against each other, and the run's distance from the truth."""
     figure = Figure(figsize=(13, 7.5), layout="constrained")
-    grid = figure.add_gridspec(4, 2, width_ratios=[1.8, 1])
-    panels = grid[:, 0].subgridspec(4, 1).subplots(sharex=True)
+    grid = figure.add_gridspec(1, 2, width_ratios=[1.8, 1])
+    panels: Any = grid[0].subgridspec(4, 1).subplots(sharex=True)
     shades = [panel.axvspan(t[0], trained_until, color="0.93") for panel in panels]
     lines = [_draw(panels[j], t, truth[:, j], run[:, j], names[j]) for j in range(3)]
     panels[3].semilogy(t[1:], np.linalg.norm(run - truth, axis=1)[1:], color="C0", linewidth=1)
@@ -47,7 +47,7 @@ def attractor_figure(
     panels[3].margins(x=0.01)
     figure.align_ylabels(panels)
 
-    space: Any = figure.add_subplot(grid[:, 1], projection="3d")
+    space: Any = figure.add_subplot(grid[1], projection="3d")
     space.plot(*truth.T, **_GIVEN | {"linewidth": 2})
     space.plot(*run.T, **_MODEL | {"linewidth": 0.6})
     space.set(xlabel=names[0], ylabel=names[1], zlabel=names[2])

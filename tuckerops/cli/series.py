@@ -125,7 +125,7 @@ def _groups(table: Table, times: np.ndarray, experiment: str | None) -> list[np.
     if experiment is None:
         return [rows]
     groups: dict[str, list[int]] = {}
-    for row, name in zip(rows, table.labels(experiment)[rows], strict=True):
+    for row, name in zip(rows.tolist(), table.labels(experiment)[rows], strict=True):
         if name is None:
             raise table.error(f"line {table.lines[row]} has no value for {experiment!r}")
         groups.setdefault(name, []).append(row)

@@ -82,14 +82,16 @@ def _load_system(path: Path) -> System:
             f"{path} maps {saved.in_features} variables to {saved.out_features} outputs, "
             "so it is not one rate for each state"
         )
-    is_polynomial = isinstance(saved, tk.Polynomial)
-    model = tk.PolyNet.from_polynomial(saved) if is_polynomial else saved.double()
+    model: PolynomialModule
+    if isinstance(saved, tk.Polynomial):
+        model, names = tk.PolyNet.from_polynomial(saved), list(saved.names)
+    else:
+        model, names = saved.double(), [f"x{j}" for j in range(saved.in_features)]
 
     @torch.no_grad()
     def solve(start: np.ndarray, t: np.ndarray, _: Any) -> np.ndarray:
         return tk.odeint(model, torch.tensor(start), torch.tensor(t)).numpy()
 
-    names = saved.names if is_polynomial else [f"x{j}" for j in range(saved.in_features)]
     return System(names, [], 1, solve)
 
 
