@@ -34,7 +34,7 @@ class Scratch {
   }
 
  private:
-  std::pair<void**, Index> pieces_[kBlocks + 3];
+  std::pair<void**, Index> pieces_[kBlocks + 4];
   int count_ = 0;
   Index bytes_ = 0;
 };
@@ -81,6 +81,7 @@ class CudaBackend final : public Backend {
                     {},
                     nullptr,
                     nullptr,
+                    nullptr,
                     launch.samples,
                     launch.tape_rows,
                     plan->parts,
@@ -89,7 +90,9 @@ class CudaBackend final : public Backend {
     Scratch scratch;
     ColumnSums sums = place_partials(launch, plan->parts, blocks, frame, scratch);
     const Tuning& tuning = plan->tuning();
-    const Index warp_bytes = blocks * plan->parts * tuning.warps * byte_size(launch.dtype);
+    const Index warps = blocks * plan->parts * tuning.warps;
+    const Index warp_bytes = warps * byte_size(launch.dtype);
+    scratch.request(frame.totals, launch.tape_rows ? warps * plan->layout.sums * 8 : 0);
     scratch.request(frame.sums, tuning.global_sums ? warp_bytes * plan->layout.sums : 0);
     scratch.request(frame.tape, warp_bytes * launch.tape_rows * kWarp * tuning.slots);
     const Buffer memory = scratch.allocate(host);

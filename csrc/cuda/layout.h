@@ -175,6 +175,7 @@ struct LaneFrame {
   const void* weights[kBlocks];
   void* partials[kBlocks + 1];  // [blocks, the part's size] for each wanted gradient, and the loss
   void* sums;                   // [warps, Layout::sums], with Tuning::global_sums
+  void* totals;                 // [warps, Layout::sums] doubles, where there is a tape
   void* tape;                   // [warps, tape_rows, kWarp] lane values
   Index samples, tape_rows;
   int parts;

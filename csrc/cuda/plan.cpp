@@ -14,7 +14,8 @@ constexpr Index kModestRegisters = 112;
 constexpr Index kMostRowRegisters = 768, kMostUnrolled = 3600;
 constexpr Index kSmallModel = 128;  // weights, for which every loop is worth unrolling
 constexpr int kMostSlots = 4, kMostTangents = 4;
-constexpr int kBusyWarps = 16;  // per processor
+constexpr int kBusyWarps = 16;      // per processor
+constexpr Index kMostTiles = 1024;  // per block, or its float sums would drift
 constexpr Index kMostScratchBytes = Index{512} << 20;
 
 Index factor_weights(const Shape& shape) {
@@ -227,12 +228,14 @@ std::optional<LaunchPlan> plan_launch(LaneKernel kernel, Dtype dtype, const Shap
 Index blocks_per_part(const LaunchPlan& plan, Index samples, Index tape_rows, Index resident) {
   const Tuning& tuning = plan.tuning();
   const Index block_samples = Index{plan.threads()} * tuning.slots;
+  const int sums_per_warp = tuning.global_sums + (tape_rows ? 2 : 0);
   const Index scratch =
-      tape_rows * block_samples + Index{plan.layout.sums} * (1 + tuning.global_sums * tuning.warps);
+      tape_rows * block_samples + Index{plan.layout.sums} * (1 + sums_per_warp * tuning.warps);
   const Index affordable =
       kMostScratchBytes / std::max<Index>(1, scratch * byte_size(plan.specialisation.dtype));
-  const Index most = std::max<Index>(1, std::min(resident, affordable) / plan.parts);
-  return std::min(most, (samples + block_samples - 1) / block_samples);
+  const Index tiles = (samples + block_samples - 1) / block_samples;
+  const Index wanted = std::max(resident / plan.parts, tiles / kMostTiles);
+  return std::min(tiles, std::max<Index>(1, std::min(wanted, affordable / plan.parts)));
 }
 
 }  // namespace tk::cuda

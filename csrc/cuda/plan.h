@@ -38,8 +38,8 @@ struct LaunchPlan {
 std::optional<LaunchPlan> plan_launch(LaneKernel kernel, Dtype dtype, const Shape& shape,
                                       Index samples, const DeviceLimits& limits);
 
-// The blocks for each part: no more than `resident` in all where that leaves one, and few enough
-// to keep their scratch memory within bounds.
+// The blocks for each part: `resident` in all, or more for a huge batch, but few enough to keep
+// their scratch memory within bounds.
 Index blocks_per_part(const LaunchPlan& plan, Index samples, Index tape_rows, Index resident);
 
 bool has_gradients(LaneKernel kernel);

@@ -19,6 +19,7 @@
 //   get(rows, count, i)                 rows[i] for a run-time i, without leaving registers
 //   set(rows, count, i, value)          the same, to write
 //   copy_if(condition, to, from, count) the same, for whole rows; only with kScarceRows
+//   count_step()                        a step has been reversed; only with kScarceRows (*)
 //   run_length(variables, degree)       homogeneous_count, quickly
 //   tape(row)                           this lane's checkpoint memory
 //   interrupted()                       whether the user asked to stop

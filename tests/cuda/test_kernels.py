@@ -191,6 +191,18 @@ def test_adaptive_steps(architecture, method):
     assert_matches_reference(solve, tensors, "contract", slack=1e5)
 
 
+@pytest.mark.parametrize("states", [1, 13], ids=["held", "staged"])
+def test_a_long_solves_gradient_does_not_drift(states):
+    # With y' = a + B y at zero, every step adds the same term, which is what drifts most.
+    architecture = Architecture.polynomial(states, states, 1)
+    coefficients = torch.zeros(states, 1 + states, requires_grad=True)
+    y0, t = torch.full((1, states), 0.7), torch.tensor([0, 1.0])
+    substeps = 30_000 if states == 1 else 3000
+    y = ops.runge_kutta(architecture, [coefficients], y0, t, method="euler", substeps=substeps)
+    (found,) = torch.autograd.grad(y[-1].sum(), coefficients)
+    assert_close(found, torch.tensor([1] + [0.7] * states).expand_as(found), slack=0.25)
+
+
 def test_more_steps_than_one_level_of_checkpoints():
     rate, sine, _ = rotate(10, rtol=1e-10, atol=1e-10)
     assert torch.autograd.grad(sine, rate)[0].item() == pytest.approx(10 * math.cos(10), rel=1e-7)

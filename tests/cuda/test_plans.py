@@ -49,3 +49,11 @@ def test_what_is_too_large_is_not_served(extension, architecture, served):
     for kernel in KERNELS:
         plan = extension.describe(kernel, False, architecture.code, 1, H100, wants_input=True)
         assert (plan is not None) == served
+
+
+@pytest.mark.parametrize("samples", [10**6, 10**8, 10**9])
+def test_no_thread_sums_gradients_for_long(extension, samples):
+    plan = extension.describe(
+        "SampleLoss", False, Architecture.tucker(4, 4, 4, 3).code, samples, H100
+    )
+    assert samples / (plan["blocks"] * plan["threads"] * plan["slots"]) < 1100

@@ -24,6 +24,7 @@ int main() {
       coefficient_pullback({wide, kSingle, Plan::kAuto, 2}),
       quadratic_loss({by_output, kSingle, Plan::kAuto, 1}),
       fixed_solve({driven, kDouble, Plan::kContract, 35}, kHeun, 2),
+      fixed_solve({{kPolynomial, 13, 13, 1, 0, 0, 0, 1}, kSingle, Plan::kContract, 3}, kEuler, 90),
       adam({polynomial, kSingle, Plan::kContract, 40}, 2),
       adaptive_solve({polynomial, kSingle, Plan::kContract, 35}, kDopri5),
       sensitivities({polynomial, kSingle, Plan::kContract, 37}),

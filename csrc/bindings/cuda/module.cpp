@@ -46,6 +46,7 @@ py::object describe(const std::string& name, bool float64, const std::vector<int
   const Tuning& tuning = plan->tuning();
   return py::dict("source"_a = lane_source(plan->specialisation), "threads"_a = plan->threads(),
                   "shared_bytes"_a = plan->shared_bytes(), "parts"_a = plan->parts,
+                  "blocks"_a = blocks_per_part(*plan, samples, 0, limits[1]),
                   "slots"_a = tuning.slots, "held"_a = tuning.held != 0,
                   "global_sums"_a = tuning.global_sums != 0);
 }

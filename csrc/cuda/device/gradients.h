@@ -3,6 +3,8 @@
 // A few weights are held: every thread keeps its own sum of each in a register. For the others the
 // warp stages both sides of the outer product in shared memory, and each thread multiplies out a
 // tile of it over all the warp's samples. Every sum has one owner, so there are no atomics.
+//
+// A float would drift over a long solve, so there the sums move to doubles every so many steps.
 #pragma once
 
 #include "block.h"
@@ -18,7 +20,7 @@ class Gradients {
 
  public:
   TK_LANE_FN explicit Gradients(const Here& block)
-      : stage_(Here::stage(block.warp)), sums_(block.sums(block.warp)) {
+      : block_(block), stage_(Here::stage(block.warp)), sums_(block.sums(block.warp)) {
     TK_EACH(i, kHeld) held_[i] = 0;
   }
 
@@ -50,8 +52,41 @@ class Gradients {
     }
   }
 
-  // Moves the held sums to the warp's, kWarp at a time. The whole warp must call it.
+  // The whole warp must call it.
+  TK_LANE_FN void count_step() {
+    if (sizeof(Real) == sizeof(double) || ++steps_ % kStepsPerSum != 0) return;
+    release_held();
+    each_total([&](Real& sum, double& total) TK_LAMBDA {
+      total = (steps_ > kStepsPerSum ? total : 0) + sum;
+      sum = 0;
+    });
+    TK_EACH(i, kHeld) held_[i] = 0;
+    steps_ = kStepsPerSum;
+  }
+
+  // Leaves everything in the warp's sums. The whole warp must call it.
   TK_LANE_FN void release() {
+    release_held();
+    if (steps_ < kStepsPerSum) return;
+    each_total([](Real& sum, double total) TK_LAMBDA { sum = static_cast<Real>(total + sum); });
+  }
+
+ private:
+  static constexpr int kHeld = Here::layout().held, kPitch = Here::layout().pitch;
+  static constexpr int kSums = Here::layout().sums, kWidth = kVectorBytes / sizeof(Real);
+  static constexpr unsigned kStepsPerSum = 128;
+
+  template <class Body>
+  TK_LANE_FN void each_total(Body body) const {
+    double* totals =
+        static_cast<double*>(block_.frame.totals) + Here::warp_in_grid(block_.warp) * kSums;
+    __syncwarp();
+    TK_ROLLED for (int i = Here::member(); i < kSums; i += kWarp) body(sums_[i], totals[i]);
+    __syncwarp();
+  }
+
+  // Moves the held sums to the warp's, kWarp at a time.
+  TK_LANE_FN void release_held() {
     constexpr int pitch = kWarp + kWidth;
     const int member = Here::member();
     TK_EACH(pass, divide_up(kHeld, kWarp)) {
@@ -66,10 +101,6 @@ class Gradients {
       sums_[done + member] = sum.part[0];
     }
   }
-
- private:
-  static constexpr int kHeld = Here::layout().held, kPitch = Here::layout().pitch;
-  static constexpr int kWidth = kVectorBytes / sizeof(Real);
 
   TK_LANE_FN void hold(int i, const Value& a, const Value& b) {
     TK_EACH(s, kSlots) held_[i] = multiply_add(a.part[s], b.part[s], held_[i]);
@@ -115,9 +146,11 @@ class Gradients {
     }
   }
 
+  const Here& block_;
   Real* const stage_;
   Real* const sums_;
   Real held_[kHeld > 0 ? kHeld : 1];
+  unsigned steps_ = 0;  // at least kStepsPerSum once there are totals
 };
 
 }  // namespace tk::cuda

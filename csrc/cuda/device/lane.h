@@ -22,6 +22,7 @@ class Lane {
 
   // Slot s of the warp's thread m takes sample first + s * kWarp + m.
   TK_LANE_FN void move_to(Index first) { first_ = first; }
+  TK_LANE_FN void count_step() { gradients_.count_step(); }
   TK_LANE_FN void release_gradients() { gradients_.release(); }
 
   static TK_FN constexpr Shape shape() { return Here::shape(); }

@@ -39,6 +39,7 @@ TK_LANE_FN void reverse_steps(Lane& lane, const Checkpoints& tape, Value* state,
       if (lane.interrupted()) return;
       restore(0, slot);
       reverse(step);
+      if constexpr (Lane::kScarceRows) lane.count_step();
     }
     target = step;
     if (target < 0) return;
