@@ -128,8 +128,8 @@ class CSIDEstimator(BaseEstimator):
         described = columns.describe(frame, names, self.nominal, columns.is_all_text(X))
         rows = Rows(columns.encode(frame, described), target, weight, self._classify).canonical()
         fitted = self._fit_rows(rows, described, progress or (lambda done: None))
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(seen | about_target | fitted)
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(seen | about_target | fitted)
         return self
 
     def _fit_rows(
@@ -278,7 +278,7 @@ class CSIDEstimator(BaseEstimator):
     @classmethod
     def from_state(cls, meta: dict[str, Any], arrays: state.Arrays) -> Self:
         model, fitted = cls(**state.from_json(meta["params"])), state.from_json(meta["fitted"])
-        vars(model).update({name: fitted[name] for name in _SAVED})
+        model.__dict__.update({name: fitted[name] for name in _SAVED})
         model.importances_ = np.array(fitted["importances_"], float)
         model.columns_ = [columns.Column(**column) for column in meta["columns"]]
         model.n_features_in_ = len(model.columns_)

@@ -6,6 +6,7 @@ regresses on the latent scores that agree with the labels.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -205,21 +206,14 @@ class SamplingChain(Chain):
     _STIFFEST = 300.0
     _QUIETEST = 1e-4  # the least noise
 
-    def __init__(
-        self,
-        rows: Rows,
-        grid: Grid,
-        setting: Setting,
-        rng: np.random.Generator,
-        device: torch.device,
-    ) -> None:
-        super().__init__(rows, grid, setting, rng, device)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.stiffness = np.ones((len(self.sizes), 1))
         self.output_ridge = self.rank / 4
         self.deviation[:] = 1 if self.classify else 0.5
         self.gain = 3.0  # a Gibbs step for `stiffness` would have a gain of 1, and be slow
         self.steps = 0
-        self.root_crowd = math.sqrt(float(self.design.shares.max()) * len(rows))
+        self.root_crowd = math.sqrt(float(self.design.shares.max()) * len(self.y))
 
     def step(self) -> None:
         if self.table.dtype == torch.float32 and self._needs_float64():

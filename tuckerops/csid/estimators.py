@@ -21,7 +21,7 @@ def _target_names(y: Any, count: int) -> list[str]:
     """Those of a series or a data frame; otherwise y, or y0, y1 and so on."""
     given = list(y.columns) if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
     if len(given) == count and all(isinstance(name, str) for name in given):
-        return given
+        return list(map(str, given))
     return ["y"] if count == 1 else [f"y{index}" for index in range(count)]
 
 

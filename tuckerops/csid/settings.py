@@ -117,7 +117,7 @@ def _options(name: str, given: Any) -> list[Any]:
 
 def candidates(params: Mapping[str, Any], names: Sequence[str], rows: int) -> list[Setting]:
     """The method's own candidates, with each parameter that was given in place of theirs."""
-    found = {}
+    found: dict[Setting, None] = {}
     for rank, levels, *rest in _CANDIDATES[params["method"]]:
         if params["method"] != "paper":  # few rows cannot pay for the time that these take
             rank = min(rank, 8 * 2 ** int(math.log2(max(rows / len(names) / 5, 1)) / 1.5))

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -68,7 +69,7 @@ def _probabilities(scores: np.ndarray) -> np.ndarray:
 
 
 def predict(starts: Sequence[Start], x: np.ndarray, classify: bool) -> np.ndarray:
-    return sum(start.predict(x, classify) for start in starts) / np.float64(len(starts))
+    return reduce(np.add, (start.predict(x, classify) for start in starts)) / len(starts)
 
 
 @dataclass(frozen=True)
