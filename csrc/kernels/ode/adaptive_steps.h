@@ -26,6 +26,7 @@ enum ControlRow : int {
   kElapsed,
   kElapsedLow,
   kProposal,
+  kLongest,
   kOverflows,
   kStiffness,
   kControlRows
@@ -62,7 +63,7 @@ struct AdaptiveSteps {
     state[kNextTime] = Value(1);
     if (problem.intervals == 0) return;
     TK_IF(shape.drives > 0) lane.load(problem.segments, 0, segments, shape.drives * kSegmentTerms);
-    Rk::slopes(lane, 0, 1, y, {Value(0), Value(0), Value(0), segments}, slope);
+    Value rate = first_slope(lane, y, segments, slope);
     Value size(0), speed(0);
     TK_UNROLL for (int i = 0; i < shape.states; ++i) {
       const Value allowed = allowed_error(magnitude(y[i]));
@@ -72,8 +73,10 @@ struct AdaptiveSteps {
     lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
       const double span = offset(problem.intervals, sample);
       const double guess = 0.01 * lane.at(size, slot) / lane.at(speed, slot);
+      const double longest = longest_step(span, lane.at(speed, slot), lane.at(rate, slot));
+      lane.at(state[kLongest], slot) = static_cast<Real>(longest);
       lane.at(state[kProposal], slot) =
-          static_cast<Real>(guess > 1e-30 ? lesser(guess, span) : 1e-6 * span);
+          static_cast<Real>(lesser(guess > 1e-30 ? lesser(guess, span) : 1e-6 * span, longest));
       lane.at(state[kStatus], slot) = kRunning;
       set_time(lane, slot, state + kNext, offset(1, sample));
     });
@@ -136,6 +139,7 @@ struct AdaptiveSteps {
  private:
   static constexpr Real kClockResolution = static_cast<Real>(sizeof(Real) == 4 ? 3e-14 : 2e-15);
   static constexpr Real kSmallest = static_cast<Real>(sizeof(Real) == 4 ? 1e-37 : 1e-300);
+  static constexpr double kUnbounded = sizeof(Real) == 4 ? 1e38 : 1e308;
   static constexpr int kOverflowCost = 8, kOverflowLimit = 400, kStiffLimit = 1000;
 
   TK_LANE_FN double time(Index index, Index sample) const {
@@ -170,6 +174,36 @@ struct AdaptiveSteps {
   TK_LANE_FN Value allowed_error(const Value& size) const {
     return Value(static_cast<Real>(tolerances.absolute) + kSmallest) +
            Value(static_cast<Real>(tolerances.relative)) * size;
+  }
+
+  // Returns how fast the slope changes with y, from a second slope nearby.
+  TK_LANE_FN Value first_slope(Lane& lane, const Value* y, const Value* segments,
+                               Value* slope) const {
+    TK_SHAPE;
+    TK_ROWS(point, shape.states);
+    TK_ROWS(nearby, shape.states);
+    Value largest(0), change(0);
+    TK_UNROLL for (int i = 0; i < shape.states; ++i) largest = greater(largest, magnitude(y[i]));
+    const Value distance =
+        Value(Real(1e-3)) * largest +
+        Value(static_cast<Real>(lesser(1e5 * tolerances.absolute, 1e-3)) + 1000 * kSmallest);
+    TK_ROLLED for (int away = 1; away >= 0; --away) {
+      copy_rows(nearby, slope, shape.states);
+      TK_UNROLL for (int i = 0; i < shape.states; ++i) point[i] =
+          y[i] + Value(away * (1 - Real(0.45) * (i % 5))) * distance;
+      Rk::slopes(lane, 0, 1, point, {Value(0), Value(0), Value(0), segments}, slope);
+    }
+    TK_UNROLL for (int i = 0; i < shape.states; ++i) change =
+        greater(change, magnitude(nearby[i] - slope[i]));
+    return change / distance;
+  }
+
+  // A trajectory at rest shows no error however long its steps are, but their derivative would be
+  // wrong. So it takes steps that resolve that rate, within a hundredth of the steps allowed.
+  TK_LANE_FN double longest_step(double span, double speed, double rate) const {
+    const double moved = speed * span;
+    if (!(moved < 1e4 && moved * moved * tolerances.relative < 1 && rate > 0)) return kUnbounded;
+    return greater(0.15 / rate, 100 * span / static_cast<double>(tolerances.max_steps));
   }
 
   TK_LANE_FN void place_inputs(Lane& lane, Value* state, Value* segments, Step<Value>& step) const {
@@ -243,7 +277,8 @@ struct AdaptiveSteps {
         choose(finite, lesser(greater(ideal, Value(Real(0.2))), Value(10)), Value(Real(0.2)));
     // A step that was cut short says nothing against the size that was proposed.
     const auto cut_short = (taken < state[kProposal]) & (error <= Value(1));
-    state[kProposal] = greater(taken * factor, choose(cut_short, state[kProposal], Value(0)));
+    state[kProposal] = lesser(
+        greater(taken * factor, choose(cut_short, state[kProposal], Value(0))), state[kLongest]);
     state[kOverflows] =
         greater(state[kOverflows] + choose(finite, Value(-1), Value(kOverflowCost)), Value(0));
 

@@ -81,7 +81,7 @@ def _choose_steps(clock: _Clock, tableau: Tableau, tolerances: Tolerances) -> tu
     """The distance [B, rounds + 1] covered after each round, and the status [B, 1]."""
     y, end = clock.problem.y0.detach(), clock.fixed[:, -1:]
     elapsed = overflows = stiffness = torch.zeros_like(end)
-    proposal = _first_step(clock, tableau, tolerances)
+    proposal, longest = _first_and_longest_step(clock, tableau, tolerances)
     status = torch.full_like(end, RUNNING)
     resolution = 2e-15 if y.dtype == torch.float64 else 3e-14
     marks = [elapsed]
@@ -102,6 +102,7 @@ def _choose_steps(clock: _Clock, tableau: Tableau, tolerances: Tolerances) -> tu
         factor = torch.where(finite, (0.9 * error ** (-3 / 32)).clamp(0.2, 10), 0.2)
         cut_short = accepted & (size < 0.999 * proposal)
         proposal = torch.maximum(size * factor, torch.where(cut_short, proposal, 0))
+        proposal = torch.minimum(proposal, longest)
         overflows = (overflows + torch.where(finite, -1, _OVERFLOW_COST)).clamp_min(0)
         stiffness = (stiffness + torch.where(near_limit, 2, -1)).clamp_min(0)
 
@@ -115,14 +116,32 @@ def _choose_steps(clock: _Clock, tableau: Tableau, tolerances: Tolerances) -> tu
     return torch.cat(marks, dim=1), status
 
 
-def _first_step(clock: _Clock, tableau: Tableau, tolerances: Tolerances) -> Tensor:
+def _first_and_longest_step(
+    clock: _Clock, tableau: Tableau, tolerances: Tolerances
+) -> tuple[Tensor, Tensor]:
+    def largest(values: Tensor) -> Tensor:
+        return values.abs().amax(dim=1, keepdim=True)
+
     y, span = clock.problem.y0.detach(), clock.fixed[:, -1:]
     zero = torch.zeros_like(span)
-    slope = advance(clock.problem, tableau, y, clock.step(zero, zero))[1][0].detach()
+    distance = (
+        1e-3 * largest(y) + min(1e5 * tolerances.atol, 1e-3) + 1000 * torch.finfo(y.dtype).tiny
+    )
+    away = (1 - 0.45 * (torch.arange(y.shape[1], device=y.device) % 5).to(y.dtype)) * distance
+    slope, nearby = (
+        advance(clock.problem, tableau, point, clock.step(zero, zero))[1][0].detach()
+        for point in (y, y + away)
+    )
     allowed = tolerances.allowed(y.abs())
-    size, speed = ((each.abs() / allowed).amax(dim=1, keepdim=True) for each in (y, slope))
-    guess = (0.01 * size / speed).to(span.dtype)
-    return torch.where(guess > 1e-30, torch.minimum(guess, span), 1e-6 * span)
+    speed, rate = largest(slope / allowed), largest(nearby - slope) / distance
+    guess = (0.01 * largest(y / allowed) / speed).to(span.dtype)
+    first = torch.where(guess > 1e-30, torch.minimum(guess, span), 1e-6 * span)
+    # A trajectory at rest shows no error, so its steps must resolve the rate instead.
+    moved = speed * span
+    resting = (moved < 1e4) & (moved.square() * tolerances.rtol < 1) & (rate > 0)
+    resolving = torch.maximum(0.15 / rate, 100 * span / tolerances.max_steps)
+    longest = torch.where(resting, resolving, torch.inf)
+    return torch.minimum(first, longest), longest
 
 
 def _attempt(
