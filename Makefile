@@ -15,7 +15,8 @@ demo: build
 	$(BIN)/tuckerops demo
 
 test: build
-	$(PYTHON) -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+	@# Idle threads that spin would take the cores from the other test processes.
+	OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.requirements
 	$(BIN)/ruff check .
