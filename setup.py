@@ -15,6 +15,7 @@ COMPILE_FLAGS = [
     "-fno-wrapv",  # Python's own flags turn it on, and it slows every loop with an int index
     "-ffp-contract=fast",
     "-fno-math-errno",
+    "-fno-trapping-math",  # changes no value, and lets a loop with a select use SIMD
     "-fopenmp-simd",
     "-fvisibility=hidden",
     "-Wall",

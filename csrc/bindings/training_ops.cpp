@@ -10,7 +10,9 @@ namespace tk::bindings {
 namespace {
 
 Quadratic bind_quadratic(Call& call, const Choices& choices, const Tensors& data) {
-  require(monomials_of(choices) <= kMaxMonomials, "this model has too many monomials");
+  require(monomials_of(choices) * choices.outputs <= kMaxWeights &&
+              monomials_of(choices) <= kMaxMonomials,
+          "this model has too many monomials");
   const Index monomials = monomial_count(choices.inputs, choices.degree);
   return {call.input("the anchor", data[0], choices.outputs * monomials),
           call.input("the slope", data[1], choices.outputs * monomials),

@@ -94,18 +94,20 @@ std::optional<Program> pinet_program(const Shape& shape) {
   const Polynomials output =
       writer.functions(1, width, shape.outputs, kOutputWeight, kOutputBias, 0, 1);
   Polynomials state = slice(us, 0);
-  if (shape.variant == kV1) state = writer.mix(state, slice(mixes, 0));
   for (int layer = 1; layer < shape.degree; ++layer) {
     const Polynomials u = slice(us, layer);
     if (shape.variant == kV1) {
-      state = writer.mix(writer.multiply(state, u, u), slice(mixes, layer));
+      state = writer.multiply(writer.mix(state, slice(mixes, layer - 1)), u, u);
     } else {
       const Polynomials gate =
           shape.variant == kCcp ? state : writer.mix(state, slice(mixes, layer - 1));
       state = writer.multiply(gate, u, shape.variant == kNcp ? Polynomials{} : state);
     }
   }
-  return writer.finish(writer.mix(state, output));
+  // The last state has the most monomials, so v1's last C goes into O first.
+  const Polynomials last =
+      shape.variant == kV1 ? writer.mix(slice(mixes, shape.degree - 1), output) : output;
+  return writer.finish(writer.mix(state, last));
 }
 
 }  // namespace

@@ -20,7 +20,8 @@ from tuckerops.ops.reference import models as reference
 
 def monomial_values(x: Tensor, degree: int) -> Tensor:
     """x [d, ...] -> [M, ...], in the order of `monomial_exponents`."""
-    values, end = x.new_ones(monomial_count(len(x), degree), *x.shape[1:]), 1
+    values, end = x.new_empty(monomial_count(len(x), degree), *x.shape[1:]), 1
+    values[0] = 1
     for below in range(degree):
         parents_end = end
         for variable, factor in enumerate(x):
