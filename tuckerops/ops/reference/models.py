@@ -22,7 +22,8 @@ def _tucker(architecture: Architecture, weights: Weights, x: Tensor) -> Tensor:
     z = weights["factors"] @ x
     if architecture.bias:
         z = z + weights["factor_bias"][..., None]
-    *leading, columns = z.split(list(architecture.ranks), dim=1)
+    leading = list(z.split(list(architecture.ranks), dim=1))
+    columns = leading.pop()
     groups = z.shape[0]
     # One matrix product takes about half of the modes, so nothing is of size batch × core.
     while (
