@@ -52,12 +52,12 @@ Tensor coefficients_op(Tensors weights, Sizes architecture) {
 Tensor coefficients_pullback_op(Tensors weights, Tensor given, Sizes architecture) {
   Call call(first_tensor(weights));
   BoundModel model = bind_model(call, weights, 0, architecture, 0);
-  const Program program = required_program(derive(model.choices));
+  const Shape shape = derive(model.choices);
+  const Program program = required_program(shape);
   require(given.dim() == 3, "the cotangents must be [rows, outputs, monomials]");
   const Index rows = given.size(0);
   const void* cotangents =
       call.input("the cotangents", given, rows * program.result.columns * program.result.size);
-  const Shape shape = derive(model.choices);
   const Tensor gradients = call.empty({rows, weight_count(shape)});
   if (rows == 0) return gradients;
   point_into(call.context(), shape, gradients.mutable_data_ptr(), model.gradients);

@@ -129,7 +129,7 @@ void quadratic_loss(const Context& context, const BoundModel& model, const Quadr
                     void* loss) {
   const Shape shape = derive(model.choices);
   const int monomials = monomial_count(shape.inputs, shape.degree);
-  const Index size = Index{QuadraticLoss::padded(shape.outputs)} * monomials;
+  const Index size = Index{padded_columns(shape.outputs)} * monomials;
   const Buffer memory = context.reals(4 * size);
   const auto run = [&](const void* coefficients, void* gradient) {
     context.run_teams<QuadraticLoss>(

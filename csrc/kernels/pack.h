@@ -6,6 +6,13 @@
 
 namespace tk {
 
+// Outputs, cores and hidden units are padded to a multiple of this where packs run along them.
+constexpr int kColumnStep = 4;
+
+TK_FN int padded_columns(int columns) {
+  return (columns + kColumnStep - 1) / kColumnStep * kColumnStep;
+}
+
 #ifdef TK_ISA
 inline namespace TK_ISA {
 

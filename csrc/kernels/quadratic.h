@@ -14,11 +14,6 @@ struct Quadratic {
 };
 
 struct QuadraticLoss {
-  static constexpr int kOutputStep = 4;
-  static TK_FN int padded(int outputs) {
-    return (outputs + kOutputStep - 1) / kOutputStep * kOutputStep;
-  }
-
   struct Args {
     Quadratic form;
     const void* coefficients;
@@ -30,7 +25,7 @@ struct QuadraticLoss {
   template <class Real, class Team>
   static TK_LANE_FN void run(Team& team, const Args& args) {
     const auto reals = [](const void* memory) { return static_cast<const Real*>(memory); };
-    const int size = args.monomials, width = padded(args.outputs), count = size * width;
+    const int size = args.monomials, width = padded_columns(args.outputs), count = size * width;
     Real *delta = static_cast<Real*>(args.scratch), *terms = delta + count;
     share(team, width, size, [&](int q, int m) {
       const int i = q * size + m;
@@ -38,17 +33,17 @@ struct QuadraticLoss {
           q < args.outputs ? reals(args.coefficients)[i] - reals(args.form.anchor)[i] : 0;
     });
     team.sync();
-    constexpr int kSlots = kWidth<Real, kOutputStep>, kRows = kSlots == 1 ? 1 : 8;
+    constexpr int kSlots = kWidth<Real, kColumnStep>, kRows = kSlots == 1 ? 1 : 8;
     share(team, (size + kRows - 1) / kRows, width / kSlots, [&](int block, int pack) {
       const auto row = [&](int r) { return Index{lesser(block * kRows + r, size - 1)}; };
-      Pack<Real, kOutputStep> bend[kRows] = {};
+      Pack<Real, kColumnStep> bend[kRows] = {};
       for (Index k = 0; k < size; ++k) {
-        const auto change = load<kOutputStep>(delta + k * width + pack * kSlots);
+        const auto change = load<kColumnStep>(delta + k * width + pack * kSlots);
         for (int r = 0; r < kRows; ++r)
           bend[r] += reals(args.form.curvature)[row(r) * size + k] * change;
       }
       for (int r = 0; r < kRows; ++r)
-        store<kOutputStep>(terms + row(r) * width + pack * kSlots, bend[r]);
+        store<kColumnStep>(terms + row(r) * width + pack * kSlots, bend[r]);
     });
     team.sync();
     share(team, args.outputs, size, [&](int q, int m) {

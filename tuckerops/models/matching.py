@@ -42,7 +42,7 @@ def newton_cost(architecture: Architecture, samples: int | None = None) -> float
     if samples:
         jacobian = 200.0 * rows * weights
     else:
-        # Each row is a pass back through the expansion, which has no SIMD, and then the metric.
+        # Each row is a pass back through the expansion, and then the metric.
         jacobian = rows * (30.0 * rows * part.in_features + 2 * weights * part.monomials)
     cost = jacobian + 2.0 * rows * weights * small + small**3 / 3 + _PYTHON_PER_STEP
     total = cost * len(positions)

@@ -35,7 +35,7 @@ _EVALUATE = FusedOp("evaluate", _reference, _fake, fold=_fold)
 
 def evaluate(architecture: Architecture, weights: Tensors, x: Tensor) -> Tensor:
     """Any model on x [..., in_features], with the weights of `architecture.weight_shapes`."""
-    if _shape("x", x, 1)[-1] != architecture.in_features:
+    if _features("x", x) != architecture.in_features:
         raise ValueError(
             f"x must have {architecture.in_features} features in its last dimension, "
             f"got shape {tuple(x.shape)}"

@@ -1,6 +1,7 @@
 """Least squares over all monomials."""
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -66,7 +67,10 @@ class Regression:
         self.sizes = gram.diagonal().sqrt().clamp(min=1e-3 * gram[0, 0].sqrt())
         self.gram = gram / self.sizes / self.sizes[:, None]
         self.damping = 4e-16 * float(self.gram.abs().sum(dim=1).max())
-        self.root = self._root(self.damping)
+
+    @cached_property
+    def root(self) -> Tensor:
+        return self._root(self.damping)
 
     def _root(self, damping: float) -> Tensor:
         """Upper triangular R, such that |R c|² is the mean square of p(c), slightly damped."""

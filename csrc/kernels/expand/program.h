@@ -2,18 +2,17 @@
 // engine/expansion.cpp writes the program, and interpreter.h runs it.
 #pragma once
 
+#include "../pack.h"
 #include "../shape.h"
 
 namespace tk {
-
-constexpr int kColumnStep = 4;
 
 // Doubles [count, size, width] in the workspace: `count` polynomials of `size` monomials for each
 // of `columns` cores or hidden units. The columns are what SIMD runs along.
 struct Polynomials {
   int offset, count, size, columns;
 
-  TK_FN int width() const { return (columns + kColumnStep - 1) / kColumnStep * kColumnStep; }
+  TK_FN int width() const { return padded_columns(columns); }
   TK_FN int at(int polynomial, int monomial, int column) const {
     return offset + (polynomial * size + monomial) * width() + column;
   }
