@@ -10,7 +10,7 @@ from tuckerops import ops
 from tuckerops.models import PiNet, PolyNet, TuckerNet
 from tuckerops.ode import SolverError, SolveStatus, VectorField, odeint, odeint_adjoint
 from tuckerops.ops import plan
-from tuckerops.polynomial import Polynomial
+from tuckerops.symbolic import Polynomial
 
 if TYPE_CHECKING:
     from tuckerops.csid import CSIDClassifier, CSIDRegressor

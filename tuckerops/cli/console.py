@@ -10,7 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tuckerops.polynomial.notation import printable
+from tuckerops.symbolic.notation import printable
 
 _LOG_INTERVAL = 5.0
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tuckerops.cli.reader.cells import inert
-from tuckerops.polynomial.notation import printable
 from tuckerops.storage.atomic import write_atomically
+from tuckerops.symbolic.notation import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

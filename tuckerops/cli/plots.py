@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tuckerops.polynomial.notation import printable
+from tuckerops.symbolic.notation import printable
 
 _MAX_PANELS = 12
 _FEW_POINTS = 200

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tuckerops.csid.columns import Column
 from tuckerops.csid.starts import Start, predict
-from tuckerops.polynomial.notation import printable
+from tuckerops.symbolic.notation import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

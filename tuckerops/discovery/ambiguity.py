@@ -10,9 +10,9 @@ from tuckerops.discovery.model import Model
 from tuckerops.discovery.result import Alternative
 from tuckerops.discovery.subsets import Costs, Problem, cheapest
 from tuckerops.ops.monomials import monomial_count, monomial_exponents
-from tuckerops.polynomial import Polynomial
-from tuckerops.polynomial.notation import text_monomials, text_name
-from tuckerops.polynomial.terms import monomial_blocks
+from tuckerops.symbolic import Polynomial
+from tuckerops.symbolic.notation import text_monomials, text_name
+from tuckerops.symbolic.terms import monomial_blocks
 
 _POINTS = 2000
 _MAX_MONOMIALS = 100

@@ -9,7 +9,7 @@ from tuckerops import ops
 from tuckerops.discovery.grid import Grid
 from tuckerops.discovery.model import Model
 from tuckerops.ops.architecture import Architecture
-from tuckerops.polynomial.terms import monomial_blocks
+from tuckerops.symbolic.terms import monomial_blocks
 
 MAX_SUBSTEPS = 128
 _METHOD = "dopri5"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tuckerops.polynomial.notation import text_name
+from tuckerops.symbolic.notation import text_name
 
 # Exponents of the variables -> the coefficient, for a batch of parameter values.
 Expansion = dict[tuple[int, ...], Any]

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from tuckerops.discovery.result import Discovery
 from tuckerops.discovery.simulation import free_run
-from tuckerops.polynomial.notation import printable
+from tuckerops.symbolic.notation import printable
 
 _CURVE_POINTS = 600
 

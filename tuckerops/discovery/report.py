@@ -21,8 +21,8 @@ from tuckerops.discovery.regression import EXACT
 from tuckerops.discovery.result import Alternative, Discovery
 from tuckerops.discovery.search import Outcome
 from tuckerops.discovery.validation import Judgement, Trials, judge
-from tuckerops.polynomial import Polynomial
-from tuckerops.polynomial.notation import text_name
+from tuckerops.symbolic import Polynomial
+from tuckerops.symbolic.notation import text_name
 
 _DIGITS = (5, 12)
 # Residuals far under the noise floor leave only integration error beyond this many digits.

@@ -11,8 +11,8 @@ import numpy as np
 from tuckerops.discovery.drives import Interpolation
 from tuckerops.discovery.measurements import as_columns, as_numbers, as_times
 from tuckerops.discovery.simulation import free_run
-from tuckerops.polynomial import Polynomial
-from tuckerops.polynomial.notation import text_name
+from tuckerops.symbolic import Polynomial
+from tuckerops.symbolic.notation import text_name
 
 if TYPE_CHECKING:
     import sympy

@@ -12,7 +12,7 @@ from tuckerops.discovery.noise import correlation_time
 from tuckerops.discovery.regression import EXACT
 from tuckerops.discovery.search import Outcome, Search
 from tuckerops.discovery.validation import NEGLIGIBLE
-from tuckerops.polynomial.notation import text_name
+from tuckerops.symbolic.notation import text_name
 
 _PASSES = 3
 # An outlier's residual is this many times the median of those around it: 8 standard deviations.

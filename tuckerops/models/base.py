@@ -9,7 +9,7 @@ from tuckerops import ops
 from tuckerops.models.initialisation import initial_weights
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.monomials import monomial_exponents
-from tuckerops.polynomial import Polynomial
+from tuckerops.symbolic import Polynomial
 
 Device = torch.device | str | int | None
 

@@ -14,7 +14,7 @@ from tuckerops.models.targets import CoefficientTarget
 from tuckerops.ops.architecture import LIMITS, Architecture
 from tuckerops.ops.monomials import monomial_exponents
 from tuckerops.optim import Iterate, final
-from tuckerops.polynomial import Polynomial
+from tuckerops.symbolic import Polynomial
 
 _ROUNDING = 1e-13
 _PERTURBATION = 0.05

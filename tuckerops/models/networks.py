@@ -8,7 +8,7 @@ import torch
 from tuckerops.models.base import Device, PolynomialModule
 from tuckerops.models.decomposition import tucker_weights
 from tuckerops.ops.architecture import Architecture
-from tuckerops.polynomial import Polynomial
+from tuckerops.symbolic import Polynomial
 
 
 class TuckerNet(PolynomialModule):

@@ -17,7 +17,7 @@ _HOMES = {
     "TuckerNet": "tuckerops.models",
     "PiNet": "tuckerops.models",
     "PolyNet": "tuckerops.models",
-    "Polynomial": "tuckerops.polynomial",
+    "Polynomial": "tuckerops.symbolic",
     "Discovery": "tuckerops.discovery",
     "CSIDRegressor": "tuckerops.csid",
     "CSIDClassifier": "tuckerops.csid",

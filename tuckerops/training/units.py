@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.monomials import monomial_exponents
-from tuckerops.polynomial import Polynomial
+from tuckerops.symbolic import Polynomial
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tuckerops.polynomial.notation import join_terms, monomial_labels, number_text, signed_terms
+from tuckerops.symbolic.notation import join_terms, monomial_labels, number_text, signed_terms
 
 _RESERVED = frozenset({"t", "state", "inputs", "numpy", "callable", "sum"})
 # Python's compiler recurses once per operator, so a longer right-hand side becomes a sum().

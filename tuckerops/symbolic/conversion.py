@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from tuckerops.polynomial.terms import Terms, combine
+from tuckerops.symbolic.terms import Terms, combine
 
 
 def to_expressions(terms: Terms, symbols: Sequence[Any]) -> list[sympy.Expr]:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from tuckerops.polynomial import notation, terms
-from tuckerops.polynomial.python_source import python_source
+from tuckerops.symbolic import notation, terms
+from tuckerops.symbolic.python_source import python_source
 
 if TYPE_CHECKING:
     import sympy
@@ -195,7 +195,7 @@ class Polynomial:
 
     def to_sympy(self, symbols: Sequence[sympy.Symbol] | None = None) -> list[sympy.Expr]:
         """One expression per output, in `symbols` or else in plain symbols called `names`."""
-        from tuckerops.polynomial.symbolic import to_expressions
+        from tuckerops.symbolic.conversion import to_expressions
 
         return to_expressions(self._terms(), self.names if symbols is None else symbols)
 
@@ -204,7 +204,7 @@ class Polynomial:
         cls, exprs: Any, symbols: Any, output_names: Sequence[str] | None = None
     ) -> Polynomial:
         """From one SymPy expression per output, with `symbols` as the variables in order."""
-        from tuckerops.polynomial.symbolic import from_expressions
+        from tuckerops.symbolic.conversion import from_expressions
 
         (exponents, coefficients), names = from_expressions(exprs, symbols)
         return cls(exponents, coefficients, names, output_names)

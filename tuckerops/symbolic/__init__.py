@@ -1,5 +1,5 @@
 """Systems of polynomial equations: evaluation, algebra, and export as text, LaTeX and code."""
 
-from tuckerops.polynomial.equations import Polynomial
+from tuckerops.symbolic.polynomial import Polynomial
 
 __all__ = ["Polynomial"]
