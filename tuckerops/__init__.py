@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch  # noqa: F401
 
 from tuckerops import ops
-from tuckerops.models import PiNet, PolyNet, TuckerNet
+from tuckerops.nn import PiNet, PolyNet, TuckerNet
 from tuckerops.ode import SolverError, SolveStatus, VectorField, odeint, odeint_adjoint
 from tuckerops.ops import plan
 from tuckerops.symbolic import Polynomial

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import tuckerops as tk
 from benchmarks.paper.common import Results, number, processor_seconds, table
-from tuckerops.models.features import monomial_values
+from tuckerops.factorise.features import monomial_values
 
 VARIABLES, DEGREE, RANK = 32, 3, 2
 SAMPLES = (250, 500, 1000, 2000)

@@ -1,8 +1,10 @@
 """Every kind comes back from a file written now, and from those of every earlier version."""
 
+import copy
 import json
 
 import pytest
+import torch
 
 import tuckerops as tk
 from tests.storage.kinds import FILES, MAKERS, observe
@@ -29,3 +31,12 @@ def test_committed_files_open_and_give_what_they_gave(path):
     found = observe(tk.load(path))
     assert found["words"] == expected["words"]
     assert found["numbers"] == pytest.approx(expected["numbers"], rel=1e-5, abs=1e-6)
+
+
+def test_models_pickled_by_the_first_release_still_open():
+    saved = torch.load(FILES / "pickled-by-0.1.0.pt", weights_only=False)
+    for model, y in saved["models"]:
+        rebuilt = type(model)(**model.config())
+        assert rebuilt.architecture == model.architecture
+        torch.testing.assert_close(model(saved["x"]), y)
+        torch.testing.assert_close(copy.deepcopy(model)(saved["x"]), y)

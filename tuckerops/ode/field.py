@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from tuckerops.models.base import PolynomialModule
+from tuckerops.nn.base import PolynomialModule
 
 
 class VectorField(nn.Module):

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from tuckerops import ops
-from tuckerops.models.base import PolynomialModule
+from tuckerops.nn.base import PolynomialModule
 from tuckerops.ode.step_size import solve_with_step_size, substeps_within
 from tuckerops.ops.architecture import LIMITS
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from tuckerops.models.base import PolynomialModule
+from tuckerops.nn.base import PolynomialModule
 from tuckerops.ode.fused import ADAPTIVE_METHODS, FIXED_METHODS, Options
 
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from tuckerops.models.base import Device, PolynomialModule
+from tuckerops.nn.base import Device, PolynomialModule
 from tuckerops.storage import container
 from tuckerops.storage.container import Contents
 
 # A file can name only these classes, so opening one never imports or runs anything else.
 _HOMES = {
-    "TuckerNet": "tuckerops.models",
-    "PiNet": "tuckerops.models",
-    "PolyNet": "tuckerops.models",
+    "TuckerNet": "tuckerops.nn",
+    "PiNet": "tuckerops.nn",
+    "PolyNet": "tuckerops.nn",
     "Polynomial": "tuckerops.symbolic",
     "Discovery": "tuckerops.discovery",
     "CSIDRegressor": "tuckerops.csid",

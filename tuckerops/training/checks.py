@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tuckerops.models import PolynomialModule
+from tuckerops.nn import PolynomialModule
 from tuckerops.ops.architecture import checked_size
 
 OPTIMIZERS = ("auto", "adam", "lbfgs", "lm")

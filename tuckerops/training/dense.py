@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from tuckerops.models.features import monomial_values
-from tuckerops.models.matching import newton_cost
+from tuckerops.factorise.features import monomial_values
+from tuckerops.factorise.matching import newton_cost
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.monomials import monomial_count
 from tuckerops.training.ranks import Ranks

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from tuckerops.models.layout import independent_parts
-from tuckerops.models.matching import match, newton_cost
-from tuckerops.models.targets import CoefficientTarget, SampleTarget, Target
+from tuckerops.factorise.layout import independent_parts
+from tuckerops.factorise.matching import match, newton_cost
+from tuckerops.factorise.targets import CoefficientTarget, SampleTarget, Target
 from tuckerops.optim import Iterate
 from tuckerops.training.dense import Regression
 from tuckerops.training.objective import Objective

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from tuckerops import ops
-from tuckerops.models.initialisation import initial_weights
-from tuckerops.models.layout import flatten
+from tuckerops.factorise.layout import flatten
+from tuckerops.nn.initialisation import initial_weights
 from tuckerops.training.checks import Options, checked_model
 from tuckerops.training.objective import Objective
 from tuckerops.training.progress import Progress

@@ -15,7 +15,7 @@ from tuckerops.cli.outputs import check_outputs, write_figure, write_table
 from tuckerops.cli.reader import read_table
 from tuckerops.cli.series import in_order, named_values, read_timeline
 from tuckerops.discovery import Discovery
-from tuckerops.models.base import PolynomialModule
+from tuckerops.nn.base import PolynomialModule
 
 DEFAULT_POINTS = 1001
 MAX_VALUES = 50_000_000

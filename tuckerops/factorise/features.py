@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from tuckerops.models.layout import is_one_core
+from tuckerops.factorise.layout import is_one_core
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.monomials import (
     homogeneous_count,

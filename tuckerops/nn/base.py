@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tuckerops import ops
-from tuckerops.models.initialisation import initial_weights
+from tuckerops.nn.initialisation import initial_weights
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.monomials import monomial_exponents
 from tuckerops.symbolic import Polynomial
@@ -77,3 +77,15 @@ class PolynomialModule(nn.Module):
         """A model with these weights, made without drawing from the global generator."""
         device = torch.get_default_device() if device is None else device
         return cls(**config, device="meta", dtype=dtype).to_empty(device=device)._assign(values)
+
+
+def polynomial_sizes(polynomial: Polynomial, least_degree: int) -> dict[str, int]:
+    if not isinstance(polynomial, Polynomial):
+        raise TypeError(f"polynomial must be a Polynomial, got {type(polynomial).__name__}")
+    if not torch.from_numpy(polynomial.coefficients).isfinite().all():
+        raise ValueError("polynomial has coefficients that are NaN or infinite")
+    return {
+        "in_features": polynomial.in_features,
+        "out_features": polynomial.out_features,
+        "degree": max(least_degree, polynomial.degree),
+    }

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from tuckerops import ops
-from tuckerops.models.features import form_gradient, kronecker_products, monomial_values
-from tuckerops.models.layout import flatten
-from tuckerops.models.targets import Target
+from tuckerops.factorise.features import form_gradient, kronecker_products, monomial_values
+from tuckerops.factorise.layout import flatten
+from tuckerops.factorise.targets import Target
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.monomials import homogeneous_count
 

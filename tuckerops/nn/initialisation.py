@@ -14,7 +14,7 @@ import torch
 from numpy.polynomial import polynomial as series
 from torch import Tensor
 
-from tuckerops.models.layout import flatten
+from tuckerops.factorise.layout import flatten
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.monomials import monomial_exponents
 

@@ -8,10 +8,10 @@ from itertools import chain, islice
 import torch
 from torch import Tensor
 
-from tuckerops.models.initialisation import fresh_starts
-from tuckerops.models.layout import independent_parts
-from tuckerops.models.regrouping import regrouped
-from tuckerops.models.targets import Target
+from tuckerops.factorise.layout import independent_parts
+from tuckerops.factorise.regrouping import regrouped
+from tuckerops.factorise.targets import Target
+from tuckerops.nn.initialisation import fresh_starts
 from tuckerops.ops.architecture import Architecture
 from tuckerops.optim import (
     Iterate,

@@ -8,8 +8,8 @@ import sympy
 import torch
 
 import tuckerops as tk
-from tuckerops.models.features import sample_jacobian
-from tuckerops.models.quadratics import quadratic_starts
+from tuckerops.factorise.features import sample_jacobian
+from tuckerops.factorise.quadratics import quadratic_starts
 from tuckerops.ops.monomials import monomial_exponents
 
 F64 = {"dtype": torch.float64}

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from tuckerops import ops
-from tuckerops.models.features import form_gradient
-from tuckerops.models.layout import flatten, is_one_core
+from tuckerops.factorise.features import form_gradient
+from tuckerops.factorise.layout import flatten, is_one_core
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.monomials import homogeneous_count
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from tuckerops.models.features import form_gradient
-from tuckerops.models.layout import flatten, is_one_core
+from tuckerops.factorise.features import form_gradient
+from tuckerops.factorise.layout import flatten, is_one_core
 from tuckerops.ops.architecture import Architecture
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from tuckerops import ops
-from tuckerops.models.layout import flatten
-from tuckerops.models.matching import match, newton_cost
-from tuckerops.models.targets import CoefficientTarget
+from tuckerops.factorise.layout import flatten
+from tuckerops.factorise.matching import match, newton_cost
+from tuckerops.factorise.targets import CoefficientTarget
 from tuckerops.ops.architecture import LIMITS, Architecture
 from tuckerops.ops.monomials import monomial_exponents
 from tuckerops.optim import Iterate, final

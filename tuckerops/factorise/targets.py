@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from tuckerops import ops
-from tuckerops.models.features import sample_jacobian
-from tuckerops.models.null_spaces import null_space_starts
-from tuckerops.models.quadratics import quadratic_starts
+from tuckerops.factorise.features import sample_jacobian
+from tuckerops.factorise.null_spaces import null_space_starts
+from tuckerops.factorise.quadratics import quadratic_starts
 from tuckerops.ops.architecture import Architecture
 
 
