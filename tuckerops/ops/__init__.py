@@ -4,6 +4,7 @@ from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.expansion import coefficient_jacobian, coefficients
 from tuckerops.ops.info import build_info
 from tuckerops.ops.models import evaluate, pinet, polynomial, tucker
+from tuckerops.ops.multilinear import multilinear
 from tuckerops.ops.plans import plan, serves
 from tuckerops.ops.sensitivity import sensitivities
 from tuckerops.ops.solvers import adaptive_solve, runge_kutta
@@ -15,6 +16,7 @@ __all__ = [
     "coefficient_jacobian",
     "coefficients",
     "evaluate",
+    "multilinear",
     "pinet",
     "plan",
     "polynomial",

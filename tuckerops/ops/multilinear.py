@@ -1,0 +1,165 @@
+"""The general contraction: a core with a different vector on each mode."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tuckerops.ops import plans
+from tuckerops.ops.precision import FULL, HALF, without_autocast
+from tuckerops.ops.reference import multilinear as reference
+from tuckerops.ops.wiring import Axes, FusedOp, Tensors, mapped_first
+
+_SCHEMAS = torch.library.Library("tuckerops", "FRAGMENT")
+_SCHEMAS.define("multilinear(Tensor[] tensors) -> Tensor")
+_SCHEMAS.define("multilinear_backward(Tensor[] tensors, Tensor gradient, int wanted) -> Tensor[]")
+
+
+@without_autocast
+def _reference(tensors: Tensors) -> Tensor:
+    dtype = tensors[0].dtype
+    core, *vectors = [tensor.float() for tensor in tensors] if dtype in HALF else tensors
+    return reference.multilinear(core, vectors).to(dtype)
+
+
+def _reference_backward(tensors: Tensors, gradient: Tensor, wanted: int) -> list[Tensor]:
+    core, *vectors = [tensor.float() if tensor.dtype in HALF else tensor for tensor in tensors]
+    rows = [each.reshape(-1, each.shape[-1]) for each in (gradient.to(core.dtype), *vectors)]
+    products = rows[0]
+    for each in rows[1:-1]:
+        products = (products[:, :, None] * each[:, None]).flatten(1)
+    found = [products.T @ rows[-1]] + [
+        reference.multilinear(core.movedim(k, 0), rows[:k] + rows[k + 1 :])
+        for k in range(1, len(rows))
+    ]
+    pairs = enumerate(zip(found, tensors, strict=True))
+    return [each.reshape(like.shape).to(like.dtype) for i, (each, like) in pairs if wanted >> i & 1]
+
+
+_SCHEMAS.impl("multilinear", _reference, "CPU")
+_SCHEMAS.impl("multilinear_backward", _reference_backward, "CPU")
+
+
+def _fake(tensors: Tensors) -> Tensor:
+    return tensors[0].new_empty((*tensors[1].shape[:-1], tensors[0].shape[0]))
+
+
+def _fold(op: FusedOp, size: int, axes: Axes, tensors: Tensors) -> tuple[Tensor, int] | None:
+    if axes[0] is not None:
+        return None
+    pairs = zip(tensors[1:], axes[1:], strict=True)
+    return op([tensors[0], *[mapped_first(vector, axis, size) for vector, axis in pairs]]), 0
+
+
+_MULTILINEAR = FusedOp("multilinear", _reference, _fake, fold=_fold)
+
+
+def multilinear(core: Tensor, *vectors: Tensor) -> Tensor:
+    """`y[..., q] = Σ core[q, i1, ..., in] v1[..., i1] ··· vn[..., in]`.
+
+    With one vector this is a linear layer, and with two a bilinear one. Half precision is summed in
+    float32, and autocast applies as it does to `nn.Linear`.
+
+    Args:
+        core: [o, r1, ..., rn].
+        vectors: one for each mode, [..., rk]. Their leading axes broadcast.
+
+    Returns:
+        [..., o].
+    """
+    tensors = _checked(core, vectors)
+    batch = vectors[0].shape[:-1]
+    for vector in vectors[1:]:
+        if vector.shape[:-1] != batch:
+            return _broadcast(tensors[0], tensors[1:])
+    return _contract(tensors)
+
+
+def _contract(tensors: Tensors) -> Tensor:
+    core = tensors[0]
+    fused = core.is_cpu and plans.forced.plan != plans.REFERENCE and core.numel() > 0
+    return _MULTILINEAR(tensors) if fused else _reference(tensors)
+
+
+def _broadcast(core: Tensor, vectors: Tensors) -> Tensor:
+    """Contracts the vectors with the fewest rows first, so that no work is repeated."""
+    batch = _broadcast_shape(vectors)
+    shapes = [(1,) * (len(batch) + 1 - vector.dim()) + vector.shape[:-1] for vector in vectors]
+    sizes = [_rows(shape) for shape in shapes]
+    fewest = sizes.index(min(sizes))
+    spans = [[size != 1 for size in shape] for shape in shapes]
+    first = [k for k in range(len(vectors)) if spans[k] == spans[fewest]]
+    later = [k for k in range(len(vectors)) if k not in first]
+    rows = [vector.reshape(*shapes[k], vector.shape[-1]) for k, vector in enumerate(vectors)]
+
+    ordered = core.permute(0, *[k + 1 for k in later + first])
+    partial = _contract([ordered.flatten(0, len(later)), *[rows[k] for k in first]])
+    kept = ordered.shape[: len(later) + 1]
+    if not any(spans[fewest]):
+        return multilinear(partial.view(kept), *[rows[k] for k in later]) if later else partial
+    for left in range(len(later), 0, -1):
+        fibres = partial.unflatten(-1, (kept[:left].numel(), kept[left]))
+        partial = torch.einsum("...pi,...i->...p", fibres, rows[later[left - 1]])
+    return partial.contiguous()
+
+
+def _rows(shape: Sequence[int]) -> int:
+    # A graph has to serve every batch size, so there only the number of real axes can count.
+    if torch.compiler.is_compiling():
+        return len([size for size in shape if size != 1])
+    return math.prod(shape)
+
+
+def _broadcast_shape(vectors: Tensors) -> list[int]:
+    batch = [1] * (max([vector.dim() for vector in vectors]) - 1)
+    for k, vector in enumerate(vectors):
+        for back in range(1, vector.dim()):
+            size = vector.shape[-1 - back]
+            if batch[-back] == 1:
+                batch[-back] = size
+            elif size != 1 and size != batch[-back]:
+                raise ValueError(
+                    f"the leading axes of vectors[{k}] do not broadcast with those before it: "
+                    f"the shapes are {[tuple(each.shape) for each in vectors]}"
+                )
+    return batch
+
+
+def _checked(core: Any, vectors: Sequence[Any]) -> list[Tensor]:
+    """The core and the vectors, in the dtype that autocast asks for."""
+    tensors = [core, *vectors]
+    for i, tensor in enumerate(tensors):
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{_name(i)} must be a torch.Tensor, got {type(tensor).__name__}")
+    sizes, device = core.shape, core.device
+    if len(sizes) != len(tensors) or not vectors:
+        raise ValueError(
+            "core must have an output axis, then one for each of at least one vector; "
+            f"got shape {tuple(sizes)} and {len(vectors)} vectors"
+        )
+    if not core.is_meta and torch.is_autocast_enabled(device.type):
+        narrow, mixable = torch.get_autocast_dtype(device.type), (torch.float32, *HALF)
+        tensors = [each.to(narrow) if each.dtype in mixable else each for each in tensors]
+    dtype = tensors[0].dtype
+    if dtype not in FULL and dtype not in HALF:
+        raise TypeError(f"core must be a real floating-point tensor, got {dtype}")
+    for i in range(1, len(tensors)):
+        vector = tensors[i]
+        if vector.dim() == 0 or vector.shape[-1] != sizes[i]:
+            raise ValueError(
+                f"{_name(i)} must have {sizes[i]} features in its last dimension, as the core has "
+                f"shape {tuple(sizes)}; got shape {tuple(vector.shape)}"
+            )
+        if vector.device != device:
+            raise ValueError(f"{_name(i)} is on {vector.device} but the core is on {device}")
+        if vector.dtype != dtype:
+            raise TypeError(
+                f"{_name(i)} is {vector.dtype} but the core is {dtype}; convert one with .to()"
+            )
+    return tensors
+
+
+def _name(position: int) -> str:
+    return f"vectors[{position - 1}]" if position else "core"
