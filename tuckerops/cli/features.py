@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from tuckerops.cli.reader import Table
-from tuckerops.cli.reader.cells import MISSING_LABELS, caseless, label
-from tuckerops.cli.series import is_row_counter, is_time_name
+from tuckerops.tables import Table
+from tuckerops.tables.cells import MISSING_LABELS, caseless, label
+from tuckerops.tables.timeline import is_row_counter, is_time_name
 
 _ID_NAME = re.compile(
     r"(?i:(?:.*[\W_])?(?:id|index|idx|key|no|nr|row|uuid)\.?|.*#|column1|unnamed.*)|.*[a-z]I[Dd]"

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tuckerops.cli.reader.cells import inert
 from tuckerops.storage.atomic import write_atomically
 from tuckerops.symbolic.notation import printable
+from tuckerops.tables.cells import inert
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

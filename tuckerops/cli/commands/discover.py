@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 import tuckerops as tk
-from tuckerops.cli.console import listing, note, progress, show, show_json
+from tuckerops.cli.console import note, progress, show, show_json
 from tuckerops.cli.outputs import check_outputs, write_figure, write_text
-from tuckerops.cli.reader import Table, read_table
-from tuckerops.cli.reader.table import without_unit
-from tuckerops.cli.series import Timeline, is_row_counter, is_time_name, named_values, read_timeline
+from tuckerops.cli.reading import named_values, read_file
+from tuckerops.messages import listing
+from tuckerops.tables import Table
+from tuckerops.tables.table import without_unit
+from tuckerops.tables.timeline import Timeline, is_row_counter, is_time_name, read_timeline
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,15 @@ def run(options: Namespace) -> None:
 
 def read_measurements(options: Namespace) -> Measurements:
     """The first file settles the columns, and the others must have them too."""
-    tables = [read_table(path, options) for path in options.files]
+    tables = [read_file(path, options) for path in options.files]
     first = tables[0]
     states, inputs, ignored = (
         first.find_all(getattr(options, option), f"--{option}")
         for option in ("states", "inputs", "ignore")
     )
     reserved = [*states, *inputs, *ignored]
-    timelines = [read_timeline(table, options, reserved) for table in tables]
+    given = options.time, options.experiment, options.time_unit
+    timelines = [read_timeline(table, *given, reserved) for table in tables]
     taken = [*reserved, *filter(None, [timelines[0].time, timelines[0].experiment])]
     if twice := [name for name in taken if taken.count(name) > 1]:
         raise ValueError(f"column {twice[0]!r} is given two roles")

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 import tuckerops as tk
-from tuckerops.cli.console import listing, note, progress, show, show_json
+from tuckerops.cli.console import note, progress, show, show_json
 from tuckerops.cli.features import alike_labels, read_frame, why_not_an_input
 from tuckerops.cli.outputs import check_outputs, write_figure
-from tuckerops.cli.reader import Table, read_table
+from tuckerops.cli.reading import read_file
 from tuckerops.cli.scores import baselines, holdout_rows, metric_name, score
+from tuckerops.messages import listing
+from tuckerops.tables import Table
 
 MIN_ROWS = 10
 
@@ -47,7 +49,7 @@ def _is_labels(column: pd.Series) -> bool:
 
 def read_examples(options: Namespace) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Inputs and targets, for the rows that have every target."""
-    table = read_table(options.file, options)
+    table = read_file(options.file, options)
     targets, inputs, ignored, nominal = (
         table.find_all(getattr(options, option), f"--{option}")
         for option in ("target", "inputs", "ignore", "nominal")

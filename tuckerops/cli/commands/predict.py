@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 import tuckerops as tk
-from tuckerops.cli.console import listing, note, show_json
+from tuckerops.cli.console import note, show_json
 from tuckerops.cli.features import read_frame, respelled
 from tuckerops.cli.outputs import check_outputs, write_table
-from tuckerops.cli.reader import Table, read_table
+from tuckerops.cli.reading import read_file
 from tuckerops.cli.scores import metric_name, score
+from tuckerops.messages import listing
+from tuckerops.tables import Table
 
 Estimator = tk.CSIDRegressor | tk.CSIDClassifier
 
@@ -20,7 +22,7 @@ Estimator = tk.CSIDRegressor | tk.CSIDClassifier
 def run(options: Namespace) -> None:
     check_outputs(options, [options.model, options.file], table=True)
     model = _load_estimator(options.model)
-    table = read_table(options.file, options)
+    table = read_file(options.file, options)
     x = _inputs(model, table)
     rows = x if hasattr(model, "feature_names_in_") else x.to_numpy(object)
     _note_doubtful_inputs(model, x, model.encode(rows))

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 
 import tuckerops as tk
-from tuckerops.cli.console import listing, note, show_json
+from tuckerops.cli.console import note, show_json
 from tuckerops.cli.outputs import check_outputs, write_figure, write_table
-from tuckerops.cli.reader import read_table
-from tuckerops.cli.series import in_order, named_values, read_timeline
+from tuckerops.cli.reading import in_order, named_values, read_file
 from tuckerops.discovery import Discovery
+from tuckerops.messages import listing
 from tuckerops.nn.base import PolynomialModule
+from tuckerops.tables.timeline import read_timeline
 
 DEFAULT_POINTS = 1001
 MAX_VALUES = 50_000_000
@@ -139,10 +140,11 @@ def _constant_inputs(system: System, text: str, points: int) -> np.ndarray:
 def _run_of_file(system: System, options: Namespace) -> Run:
     if (options.start_time, options.until, options.points) != (None, None, None):
         raise ValueError("--data gives the times: pick them with --rows, not --until or --points")
-    table = read_table(options.data, options)
+    table = read_file(options.data, options)
     inputs = [] if options.inputs else table.require(system.inputs, "the model")
     states = [table.lookup(name) for name in system.states]
-    timeline = read_timeline(table, options, [*inputs, *filter(None, states)], system.time_unit)
+    given = options.time, options.experiment, options.time_unit
+    timeline = read_timeline(table, *given, [*inputs, *filter(None, states)], system.time_unit)
     if timeline.unit and not (system.time_unit or options.time_unit):
         raise table.error(f"{timeline.time!r} holds dates: give the equations' --time-unit")
     if len(timeline.groups) > 1:

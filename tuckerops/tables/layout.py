@@ -4,9 +4,9 @@ import re
 import statistics
 from collections.abc import Callable
 
-from tuckerops.cli.reader.cells import is_missing, is_number, is_quantity
-from tuckerops.cli.reader.dates import is_date
-from tuckerops.cli.reader.rows import SAMPLE_ROWS, Row
+from tuckerops.tables.cells import is_missing, is_number, is_quantity
+from tuckerops.tables.dates import is_date
+from tuckerops.tables.rows import SAMPLE_ROWS, Row
 
 _UNIT = re.compile(
     r"[-–—]?|[(\[].*[)\]]|.*[/%°^²³$€£¥].*|[kcmµμun]?(?:[smgVANWJLl]|Hz|Pa|mol)"

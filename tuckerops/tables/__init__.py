@@ -5,6 +5,6 @@
 that settles it.
 """
 
-from tuckerops.cli.reader.table import Table, read_table
+from tuckerops.tables.table import FileFormat, Table, read_table
 
-__all__ = ["Table", "read_table"]
+__all__ = ["FileFormat", "Table", "read_table"]

@@ -1,17 +1,15 @@
 """From a table to time series: which column is time, and which rows belong together."""
 
 import re
-from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tuckerops.cli.console import listing, note
-from tuckerops.cli.reader import Table
-from tuckerops.cli.reader.cells import label, parse_numbers
-from tuckerops.cli.reader.dates import SECONDS, is_clock
-from tuckerops.cli.reader.table import without_unit
+from tuckerops.messages import listing
+from tuckerops.tables.cells import label
+from tuckerops.tables.dates import SECONDS, is_clock
+from tuckerops.tables.table import Table, without_unit
 
 # A capital T is left out: it is as often a temperature.
 _TIME_NAME = re.compile(
@@ -46,22 +44,28 @@ class Timeline:
 
 
 def read_timeline(
-    table: Table, options: Namespace, reserved: list[str], usual_unit: str | None = None
+    table: Table,
+    time: str | None = None,
+    experiment: str | None = None,
+    unit: str | None = None,
+    reserved: Sequence[str] = (),
+    usual_unit: str | None = None,
 ) -> Timeline:
     """`reserved` columns are neither time nor experiment. Dates are counted in `usual_unit`."""
     free = [name for name in table.columns if name not in reserved]
-    if options.experiment:
-        experiment: str | None = table.find(options.experiment, "--experiment")
+    chosen = time is not None
+    if experiment:
+        experiment = table.find(experiment, "--experiment")
     else:
         experiment = next((name for name in free if _EXPERIMENT_NAME.fullmatch(name)), None)
-    time = _time_column(table, options.time, [name for name in free if name != experiment])
-    times, unit = _times(table, time, options.time_unit, usual_unit)
+    time = _time_column(table, time, [name for name in free if name != experiment])
+    times, unit = _times(table, time, unit, usual_unit)
     groups = _groups(table, times, experiment)
     if is_clock(table.columns[time][0]) and unit:
         for rows in groups:
             times[rows] = _past_midnight(times[rows], SECONDS["day"] / SECONDS[unit])
         times -= times[np.concatenate(groups)].min()
-    if not options.time and not is_time_name(time) and unit is None:
+    if not chosen and not is_time_name(time) and unit is None:
         _check_looks_like_time(table, time, [times[rows] for rows in groups])
     if experiment is None:
         _check_one_experiment(table, time, free)
@@ -107,7 +111,7 @@ def _times(
         if unit:
             raise table.error(f"--time-unit is for dates, and {name!r} holds numbers")
         return table.numbers(name), None
-    if kind == "date" or (kind == "label" and table.options.date_format):
+    if kind == "date" or (kind == "label" and table.format.date_format):
         seconds = table.seconds(name)
         unit = unit or usual_unit or ("s" if is_clock(table.columns[name][0]) else "day")
         return (seconds - np.nanmin(seconds)) / SECONDS[unit], unit
@@ -120,7 +124,9 @@ def _times(
 def _groups(table: Table, times: np.ndarray, experiment: str | None) -> list[np.ndarray]:
     untimed = np.isnan(times)
     if untimed.any():
-        note(f"left out {untimed.sum()} row(s) with no time, from line {table.lines[untimed][0]}")
+        table.note(
+            f"left out {untimed.sum()} row(s) with no time, from line {table.lines[untimed][0]}"
+        )
     rows = np.flatnonzero(~untimed)
     if experiment is None:
         return [rows]
@@ -133,7 +139,7 @@ def _groups(table: Table, times: np.ndarray, experiment: str | None) -> list[np.
     if len(alone) == len(groups):
         raise table.error(f"no two rows have the same {experiment!r}, so it names no trajectories")
     if alone:
-        note(f"left out each {experiment!r} that has only one row: {listing(alone)}")
+        table.note(f"left out each {experiment!r} that has only one row: {listing(alone)}")
     return [np.array(group) for group in groups.values() if len(group) > 1]
 
 
@@ -175,7 +181,7 @@ def _sorted_rows(table: Table, name: str, times: np.ndarray, rows: np.ndarray) -
         )
     if len(repeats):
         first, second = table.lines[ordered[repeats[0] : repeats[0] + 2]]
-        note(
+        table.note(
             f"{len(repeats)} row(s) repeat a time, as lines {first} and {second} do; "
             "they count as repeated measurements, unless --experiment tells them apart"
         )
@@ -185,26 +191,3 @@ def _sorted_rows(table: Table, name: str, times: np.ndarray, rows: np.ndarray) -
 def _separate_runs(times: np.ndarray, restarts: np.ndarray) -> bool:
     """Whether the rows are long rising runs that repeat each other's times."""
     return len(times) >= 4 * (len(restarts) + 1) and len(np.unique(times)) < 0.9 * len(times)
-
-
-def named_values(text: str, names: Sequence[str], option: str) -> dict[str, float]:
-    """Reads "30,4", which must give every name in order, or "hare=30", which may give some."""
-    parts = [part.rpartition("=") for part in text.split(",")]
-    keys = [key.strip() for key, _, _ in parts]
-    if not any(keys) and len(keys) == len(names):
-        keys = list(names)
-    if not set(keys) <= set(names) or len(set(keys)) < len(keys):
-        raise ValueError(
-            f"{option} takes {len(names)} number(s) for {listing(names)}, or NAME=VALUE pairs; "
-            f"got {text!r}"
-        )
-    values = parse_numbers([value.strip() for _, _, value in parts], ".")
-    if not np.isfinite(values).all():
-        raise ValueError(f"{option} takes finite numbers, got {text!r}")
-    return dict(zip(keys, values.tolist(), strict=True))
-
-
-def in_order(values: dict[str, float], names: Sequence[str], option: str) -> np.ndarray:
-    if missing := [name for name in names if name not in values]:
-        raise ValueError(f"{option} must give a value for {listing(missing)}")
-    return np.array([values[name] for name in names])

@@ -12,8 +12,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tuckerops.cli.reader.cells import is_number
-from tuckerops.cli.reader.dates import is_date
+from tuckerops.tables.cells import is_number
+from tuckerops.tables.dates import is_date
 
 MAX_BYTES = 500_000_000
 SAMPLE_ROWS = 1000

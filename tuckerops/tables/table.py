@@ -2,7 +2,6 @@
 
 import difflib
 import re
-from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tuckerops.cli.console import listing, note
-from tuckerops.cli.reader import cells, dates
-from tuckerops.cli.reader.layout import split_table
-from tuckerops.cli.reader.rows import SAMPLE_ROWS, SEPARATORS, Row, read_rows
+from tuckerops.messages import listing
+from tuckerops.tables import cells, dates
+from tuckerops.tables.layout import Note, split_table
+from tuckerops.tables.rows import SAMPLE_ROWS, SEPARATORS, Row, read_rows
 
 _SLOW_BYTES = 30_000_000
 _NAME_AND_UNIT = re.compile(r"([^()\[\]]*[^()\[\]\s])\s*(?:\([^()]*\)|\[[^\[\]]*\])")
@@ -32,6 +31,19 @@ def _loose(name: str) -> str:
 
 
 @dataclass(frozen=True)
+class FileFormat:
+    """What the user says of a file. The reader works out whatever is None."""
+
+    names: str | None = None
+    header: int | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+    encoding: str = "utf-8"
+    sheet: str | None = None
+
+
+@dataclass(frozen=True)
 class Table:
     """The text of every cell, by column, with each row's line in the file for messages."""
 
@@ -39,7 +51,8 @@ class Table:
     columns: dict[str, np.ndarray]
     lines: np.ndarray
     separator: str
-    options: Namespace
+    format: FileFormat
+    note: Note
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -50,6 +63,24 @@ class Table:
     def take(self, rows: np.ndarray | slice) -> "Table":
         columns = {name: column[rows] for name, column in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[rows])
+
+    def select(self, conditions: Iterable[str], rows: slice | None) -> "Table":
+        """The rows that meet every COLUMN=VALUE condition, and then a slice of those."""
+        table = self
+        for condition in conditions:
+            column, equals, value = condition.partition("=")
+            if not equals:
+                raise ValueError(f"--where takes COLUMN=VALUE, got {condition!r}")
+            name, wanted = table.find(column.strip(), "--where"), [value.strip(), *value.split(",")]
+            labels = table.labels(name)
+            chosen = np.isin(labels, wanted) | np.isin(table.columns[name], wanted)
+            if not chosen.any():
+                present = listing(dict.fromkeys(filter(None, labels)))
+                raise table.error(f"no row has {name} = {value!r}; it takes the values {present}")
+            table = table.take(chosen)
+        if rows is not None and not len(table.lines[rows]):
+            raise table.error(f"--rows selects none of its {len(table)} rows")
+        return table if rows is None else table.take(rows)
 
     def lookup(self, wanted: str) -> str | None:
         """The column of this name; failing that, the only one that differs by case or a unit."""
@@ -114,13 +145,13 @@ class Table:
         values = cells.parse_numbers(texts, self._decimal_mark(name, texts))
         self._refuse(name, np.isinf(values), f"is not a finite number: {advice}")
         if unit:
-            note(f"read {name!r} as numbers in {unit}")
+            self.note(f"read {name!r} as numbers in {unit}")
         return values
 
     def seconds(self, name: str) -> np.ndarray:
         """Dates as seconds since 1970, or clock times as seconds, with NaN where missing."""
         texts = self.columns[name].tolist()
-        (used, values), *others = dates.date_readings(texts, self.options.date_format).items()
+        (used, values), *others = dates.date_readings(texts, self.format.date_format).items()
         unread = np.isnan(values) & [not cells.is_missing(text) for text in texts]
         self._refuse(
             name, unread, "is not a date like the others: correct it or give --date-format"
@@ -137,13 +168,13 @@ class Table:
     @cached_property
     def _decimal_marks(self) -> set[str]:
         """The decimal marks that the file is known to use."""
-        if self.options.decimal:
-            return {self.options.decimal}
+        if self.format.decimal:
+            return {self.format.decimal}
         return set().union(*(cells.proven_marks(c.tolist()) for c in self.columns.values()))
 
     def _decimal_mark(self, name: str, texts: Sequence[str]) -> str:
-        if self.options.decimal:
-            return self.options.decimal
+        if self.format.decimal:
+            return self.format.decimal
         if self.separator != ";" and not any("," in text for text in texts):
             return "."
         own = cells.proven_marks(texts)
@@ -168,21 +199,20 @@ class Table:
             )
 
 
-def read_table(path: Path, options: Namespace) -> Table:
-    """Reads a file under the options of `arguments.add_reading`."""
+def read_table(path: Path, given: FileFormat, note: Note) -> Table:
+    """Reads a text file or a workbook. `note` is told of whatever is left out or assumed."""
     if (size := path.stat().st_size) > _SLOW_BYTES:
         note(f"reading {size / 1e6:,.0f} MB from {path}")
     try:
-        separator = SEPARATORS.get(options.separator)
-        rows, separator = read_rows(path, options.encoding, separator, options.sheet)
-        header, data = split_table(rows, separator, options.header, note)
-        if header is None and not options.names:
+        separator = SEPARATORS.get(given.separator or "")
+        rows, separator = read_rows(path, given.encoding, separator, given.sheet)
+        header, data = split_table(rows, separator, given.header, note)
+        if header is None and not given.names:
             note(f"found no header in {path}, so its columns are called column1, column2, ...")
-        columns = _named_columns(header, data, separator, options.names)
+        columns = _named_columns(header, data, separator, given.names)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
-    table = Table(path, columns, np.array([row.line for row in data]), separator, options)
-    return _selected(table, options.rows, options.where or [])
+    return Table(path, columns, np.array([row.line for row in data]), separator, given, note)
 
 
 def _named_columns(
@@ -223,20 +253,3 @@ def _check_widths(names: list[str], source: str, data: list[Row], separator: str
         more = ",..." if len(row.cells) > 4 else ""
         raise ValueError(f"{counts}, so it is unclear which is which: give --names {example}{more}")
     raise ValueError(f"{counts}: is a cell missing or split, or the file cut short?")
-
-
-def _selected(table: Table, rows: slice | None, conditions: list[str]) -> Table:
-    for condition in conditions:
-        column, equals, value = condition.partition("=")
-        if not equals:
-            raise ValueError(f"--where takes COLUMN=VALUE, got {condition!r}")
-        name, wanted = table.find(column.strip(), "--where"), [value.strip(), *value.split(",")]
-        labels = table.labels(name)
-        chosen = np.isin(labels, wanted) | np.isin(table.columns[name], wanted)
-        if not chosen.any():
-            present = listing(dict.fromkeys(filter(None, labels)))
-            raise table.error(f"no row has {name} = {value!r}; it takes the values {present}")
-        table = table.take(chosen)
-    if rows is not None and not len(table.lines[rows]):
-        raise table.error(f"--rows selects none of its {len(table)} rows")
-    return table if rows is None else table.take(rows)

@@ -8,8 +8,9 @@ import openpyxl
 import pytest
 
 from tuckerops.cli.arguments import build_parser
-from tuckerops.cli.reader import read_table, rows
-from tuckerops.cli.series import read_timeline
+from tuckerops.cli.reading import read_file
+from tuckerops.tables import rows
+from tuckerops.tables.timeline import read_timeline
 
 CLEAN = "t,x,y\n0,30.5,4\n0.5,1247.25,-6.125\n1,70.2,9.8\n1.5,77.4,35.2\n"
 VALUES = {"t": [0, 0.5, 1, 1.5], "x": [30.5, 1247.25, 70.2, 77.4], "y": [4, -6.125, 9.8, 35.2]}
@@ -23,7 +24,7 @@ def read(tmp_path):
         path = tmp_path / name
         if content is not None:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_table(path, build_parser().parse_args(["discover", str(path), *flags]))
+        return read_file(path, build_parser().parse_args(["discover", str(path), *flags]))
 
     return read
 
@@ -32,8 +33,7 @@ def numbers(table):
     return {name: table.numbers(name).tolist() for name in table.columns}
 
 
-def timeline(table):
-    return read_timeline(table, table.options, [])
+timeline = read_timeline
 
 
 SAME = {
@@ -189,7 +189,7 @@ def test_dates_are_days_and_rows_are_sorted(read, spelling):
 
 def test_offsets_clocks_and_ambiguous_dates(read):
     zones = "t,x\n2024-03-31T01:00:00+01:00,1\n2024-03-31T03:00:00+02:00,2\n"
-    assert timeline(read(zones, "--time-unit", "h")).times.tolist() == [0, 1]
+    assert timeline(read(zones), unit="h").times.tolist() == [0, 1]
     assert timeline(read("t,x\n9:59:59.5,1\n10:00:01,2\n")).times.tolist() == [0, 1.5]
     unclear = "t,x\n01/02/2024,1\n01/03/2024,2\n"
     with pytest.raises(ValueError, match=r"line 2.*'%d/%m/%Y' or '%m/%d/%Y'"):
@@ -222,7 +222,7 @@ def test_experiments_are_never_merged_silently(read):
     assert [len(g) for g in timeline(read("t,trial,x\n" + body)).groups] == [6, 6]
     with pytest.raises(ValueError, match="--experiment 'flask'"):
         timeline(read("t,flask,x\n" + body))
-    assert len(timeline(read("t,flask,x\n" + body, "--experiment", "flask")).groups) == 2
+    assert len(timeline(read("t,flask,x\n" + body), experiment="flask").groups) == 2
     assert len(timeline(read("t,trial,x\n" + body + "6,two,1\n")).groups) == 2
     with pytest.raises(ValueError, match="starts again on line 8"):
         timeline(read("t,x\n" + re.sub(",[12],", ",", body)))
