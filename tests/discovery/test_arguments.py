@@ -17,7 +17,7 @@ DATES = pd.Timestamp("2020-01-01") + pd.to_timedelta(T, unit="D")
         (torch.tensor(T), torch.tensor(Y, requires_grad=True)),
         (T.tolist(), Y.tolist()),
         ([T], [Y]),
-        (T, Y[None]),
+        (T, Y[:, None]),
         (T[:, None], Y),
         (T[SHUFFLED], Y[SHUFFLED]),
         (np.r_[T, T], np.vstack([Y + 0.1, Y - 0.1])),

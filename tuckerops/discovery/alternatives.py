@@ -4,26 +4,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuckerops.discovery.fitting import Fit, refine
 from tuckerops.discovery.model import Model
-from tuckerops.discovery.selection import SHORT_MEMORY, Selector
+from tuckerops.discovery.selection import LOOSE, Selector
 from tuckerops.discovery.subsets import cheapest, search_by_size
+from tuckerops.estimation.fitting import Estimate, refine
 
 _EXTRA_TERMS = 2
 # Beside a larger model, one Gauss-Newton step must do for each of its many alternatives.
 _MOST_REFITTED = 15
 
 
-def best_of_each_size(selector: Selector, fit: Fit) -> list[Model]:
+def best_of_each_size(selector: Selector, fit: Estimate) -> list[Model]:
     """From one term to a few more than `fit` has, whose own model stands for its size.
 
-    The others are fitted with a short memory: most are too wrong to follow a whole trajectory.
+    The others are fitted with process noise: most are too wrong to follow a whole trajectory.
     """
     size = len(fit.model.terms)
     if len(fit.model.structure.open_rows) == 0:
         return [fit.model]
     try:
-        survey = selector.survey(replace(fit, memory=min(fit.memory, SHORT_MEMORY)))
+        survey = selector.survey(replace(fit, process_noise=max(fit.process_noise, LOOSE)))
     except np.linalg.LinAlgError:
         return [fit.model]
     # The price of a term only breaks ties here, in favour of the lower degree.
@@ -33,6 +33,6 @@ def best_of_each_size(selector: Selector, fit: Fit) -> list[Model]:
         selector.progress(f"fitting the best model of {count} terms")
         start = survey.start(cheapest({s: cost for s, cost in costs.items() if len(s) == count}))
         if size <= _MOST_REFITTED:
-            start = refine(selector.grid, start, iterations=4, tolerance=20.0)
+            start = refine(selector.series, start, iterations=4, tolerance=20.0)
         models[count] = start.model
     return [models[count] for count in sorted(models)]

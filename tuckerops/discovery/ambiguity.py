@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tuckerops.discovery.fitting import Fit
-from tuckerops.discovery.grid import Grid
 from tuckerops.discovery.model import Model
 from tuckerops.discovery.result import Alternative
 from tuckerops.discovery.subsets import Costs, Problem, cheapest
+from tuckerops.estimation.fitting import Estimate
 from tuckerops.ops.monomials import monomial_count, monomial_exponents
+from tuckerops.series.nodes import Series
 from tuckerops.symbolic import Polynomial
 from tuckerops.symbolic.notation import text_monomials, text_name
 from tuckerops.symbolic.terms import monomial_blocks
@@ -61,21 +61,21 @@ def parameter_notes(parameters: dict[str, float], errors: dict[str, float]) -> l
 
 
 def conservation_notes(
-    grid: Grid, fit: Fit, white: bool, degree: int, variables: Sequence[str]
+    series: Series, fit: Estimate, white: bool, degree: int, variables: Sequence[str]
 ) -> list[str]:
     """Looks for a polynomial of degree 1 or 2 that the data keep constant, to within their noise.
 
     Any multiple of such a law can be added to an equation without changing the fit.
     """
-    links = np.unique(np.linspace(0, len(grid.left) - 1, _POINTS).astype(int))
-    nodes = grid.left[links]
-    path = np.hstack([fit.path[nodes], grid.inputs[links, :, 0]])
+    links = np.unique(np.linspace(0, len(series.left) - 1, _POINTS).astype(int))
+    nodes = series.left[links]
+    path = np.hstack([fit.path[nodes], series.inputs[links, :, 0]])
     points = path.copy()
-    points[:, : grid.states] = np.where(grid.observed, grid.values, fit.path)[nodes]
+    points[:, : series.states] = np.where(series.observed, series.values, fit.path)[nodes]
     # A misfit is not noise: there the model-free estimate is the fair yardstick.
-    noise = fit.noise if white else np.minimum(fit.noise, grid.noise)
+    noise = fit.noise if white else np.minimum(fit.noise, series.noise)
     errors = np.full(points.shape, 1e-9)
-    errors[:, : grid.states] = noise * np.sqrt(grid.spread[nodes])
+    errors[:, : series.states] = noise * np.sqrt(series.spread[nodes])
     for law_degree in range(1, min(degree, 2) + 1):
         count = monomial_count(len(variables), law_degree)
         if count > min(_MAX_MONOMIALS, len(points) / 1.2):
@@ -85,7 +85,7 @@ def conservation_notes(
         # Heavy noise puts any cloud near some conic; the fitted path has none to excuse it.
         if law is not None and (not white or _distance(law, exponents, path, errors) < 0.5):
             law[0] *= abs(law[0]) > _NO_CONSTANT * np.abs(law).max()
-            law /= np.exp(exponents @ np.log(grid.scale))
+            law /= np.exp(exponents @ np.log(series.scale))
             law /= law[np.flatnonzero(law[1:])[0] + 1]
             side = Polynomial(exponents[1:], law[1:], variables).expressions(3)[0]
             return [

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tuckerops.discovery.drives import chosen_interpolation, switches
 from tuckerops.discovery.equations import MAX_DEGREE, parse_equations
-from tuckerops.discovery.measurements import Measurements, read_measurements
 from tuckerops.discovery.report import Reporter
 from tuckerops.discovery.result import Discovery
 from tuckerops.discovery.search import DECISIVE, Outcome, Search
@@ -17,6 +15,8 @@ from tuckerops.discovery.selection import Progress
 from tuckerops.discovery.weighting import reweighted_search
 from tuckerops.ops.architecture import checked_size
 from tuckerops.ops.monomials import monomial_count
+from tuckerops.series.inputs import chosen_interpolation, switches
+from tuckerops.series.measurements import Measurements, read_measurements
 
 # Candidate terms (equations times monomials) that a search may have.
 MAX_CANDIDATES = 2000
@@ -68,15 +68,18 @@ def discover(
     order = checked_size("order", order, 2)
     if max_terms is not None:
         max_terms = checked_size("max_terms", max_terms, 1 << 30)
-    data = read_measurements(t, y, u, weights, names, input_names)
+    data = read_measurements(
+        t, y, u, weights=weights, order=order, t0=t0, y0=y0, names=names, input_names=input_names
+    )
+    _check_coverage(data)
     between = chosen_interpolation(data, interpolation)
     variables = _variables(data, order)
     given = parse_equations(equations, data.names, variables, _aliases(data, order))
     unknown = len(data.names) - len(given.trees)
-    readings = sum(int((run.weights > 0).sum()) for run in data.trajectories)
+    readings = np.count_nonzero(data.weights)
     first, highest = _degrees(degree, unknown, len(variables), readings)
     report = progress or (lambda stage: None)
-    search = Search(given, first, highest, max_terms, order, between, t0, y0, report)
+    search = Search(given, first, highest, max_terms, between, report)
     # Trial models overflow as a matter of course; they then score as infinite.
     with np.errstate(all="ignore"), torch.no_grad():
         outcome, notes = reweighted_search(search, data)
@@ -90,15 +93,23 @@ def _with_stepped_inputs(
 ) -> tuple[Outcome, list[str]]:
     """An input may have switched at any time between two samples, so try without those links."""
     held = "Inputs that move in steps are held between samples."
-    if any(switches(run.inputs).any() for run in data.trajectories):
+    if switches(data.inputs, data.trajectory).any():
         trial, trial_notes = reweighted_search(replace(search, skip_switches=True), data)
-        if 2 * trial.grid.freedom * np.log(outcome.level / trial.level) > DECISIVE:
+        if 2 * trial.series.freedom * np.log(outcome.level / trial.level) > DECISIVE:
             return trial, [
                 held,
                 "They seem to switch between samples, so the fit skips those intervals.",
                 *trial_notes,
             ]
     return outcome, [held, *notes]
+
+
+def _check_coverage(data: Measurements) -> None:
+    if np.bincount(data.trajectory).min() < 2:
+        raise ValueError("every trajectory needs at least 2 distinct times")
+    for name, count in zip(data.names, np.count_nonzero(data.weights, axis=0), strict=True):
+        if count < 4:
+            raise ValueError(f"every column needs at least 4 values; {name!r} has {count}")
 
 
 def _variables(data: Measurements, order: int) -> tuple[str, ...]:

@@ -1,8 +1,4 @@
-"""A candidate system of equations, in the grid's units.
-
-A term's code is `monomial * states + equation`. Monomials are graded, so a code means the same
-term at every degree.
-"""
+"""A candidate system of equations, in the series' units."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,19 +6,21 @@ from functools import cached_property
 import numpy as np
 
 from tuckerops.discovery.equations import Equations
-from tuckerops.discovery.grid import Grid
+from tuckerops.estimation.field import PolynomialField
 from tuckerops.ops.monomials import monomial_count, monomial_exponents
+from tuckerops.series.nodes import Series
 
 
 class Structure:
     """What is settled before the search: the candidates, and the equations that were given."""
 
-    def __init__(self, grid: Grid, equations: Equations, degree: int) -> None:
-        self.states, self.variables = grid.states, len(grid.scale)
+    def __init__(self, series: Series, equations: Equations, degree: int) -> None:
+        self.states, self.variables = series.states, len(series.scale)
         self.equations = equations
-        self.first_row = grid.states - grid.columns
+        self.first_row = series.states - series.columns
         self.open_rows = np.array(
-            [self.first_row + c for c in range(grid.columns) if c not in equations.trees], dtype=int
+            [self.first_row + c for c in range(series.columns) if c not in equations.trees],
+            dtype=int,
         )
         generic = equations.expand(
             np.random.default_rng(0).uniform(1, 2, len(equations.parameters))
@@ -41,12 +39,12 @@ class Structure:
         self.degrees = self.exponents.sum(axis=1)
         position = {tuple(row): m for m, row in enumerate(self.exponents.tolist())}
         # With order 2, the first equations only say that a position changes at its rate.
-        rates = [(1 + grid.columns + c) * self.states + c for c in range(self.first_row)]
+        rates = [(1 + series.columns + c) * self.states + c for c in range(self.first_row)]
         written = [position[powers] * self.states + self.first_row + c for c, powers in self._given]
         self.given_terms = np.array(rates + written, dtype=int)
-        # A coefficient in the user's units, times this, is one in the grid's.
-        sizes = np.exp(self.exponents @ np.log(grid.scale))
-        self.units = np.outer(sizes, grid.time_scale / grid.scale[: self.states]).ravel()
+        # A coefficient in the user's units, times this, is one in the series'.
+        sizes = np.exp(self.exponents @ np.log(series.scale))
+        self.units = np.outer(sizes, series.time_scale / series.scale[: self.states]).ravel()
 
     def candidates(self, degree: int) -> np.ndarray:
         monomials = np.arange(monomial_count(self.variables, degree))
@@ -73,7 +71,7 @@ class Structure:
 
 
 @dataclass(frozen=True)
-class Model:
+class Model(PolynomialField):
     """Its unknowns are the P parameters of the given equations, then the k chosen terms' values."""
 
     structure: Structure
@@ -108,7 +106,6 @@ class Model:
         return np.ascontiguousarray(flat.reshape(-1, structure.states).T)
 
     def by_unknown(self, by_term: np.ndarray) -> np.ndarray:
-        """The chain rule, from derivatives [varying terms, n] to [P + k, n]."""
         slopes = self.given[1][self.structure.first_row :]
         if len(slopes) == 0 and len(self.parameters) == 0:
             return by_term

@@ -12,15 +12,14 @@ from tuckerops.discovery.ambiguity import (
     rival_notes,
     simpler_notes,
 )
-from tuckerops.discovery.drives import Interpolation
-from tuckerops.discovery.fitting import Fit
-from tuckerops.discovery.grid import Grid
-from tuckerops.discovery.measurements import Measurements
 from tuckerops.discovery.model import Model
-from tuckerops.discovery.regression import EXACT
 from tuckerops.discovery.result import Alternative, Discovery
 from tuckerops.discovery.search import Outcome
-from tuckerops.discovery.validation import Judgement, Trials, judge
+from tuckerops.estimation.fitting import Estimate
+from tuckerops.estimation.validation import Judgement, Trials, judge
+from tuckerops.series.inputs import Interpolation
+from tuckerops.series.measurements import Measurements
+from tuckerops.series.nodes import Series
 from tuckerops.symbolic import Polynomial
 from tuckerops.symbolic.notation import text_name
 
@@ -37,30 +36,30 @@ class Reporter:
     interpolation: Interpolation
 
     @property
-    def grid(self) -> Grid:
-        return self.outcome.grid
+    def series(self) -> Series:
+        return self.outcome.series
 
     @property
     def outputs(self) -> list[str]:
-        return [name + "'" * self.grid.order for name in self.data.names]
+        return [name + "'" * self.series.order for name in self.data.names]
 
     def result(self, notes: list[str]) -> Discovery:
-        grid, fit = self.grid, self.outcome.fit
+        series, fit = self.series, self.outcome.fit
         self.outcome.selector.progress("testing free runs")
-        trials = Trials(grid, fit)
-        judgement = judge(grid, fit, trials)
+        trials = Trials(series, fit)
+        judgement = judge(series, fit, trials)
         model = _rounded(fit)
         polynomial = self._polynomial(model).rounded(_DIGITS[1])
         names = model.structure.equations.parameters
         root = np.hstack([judgement.root_covariance, np.diag(model.unknowns - fit.model.unknowns)])
         parameters = dict(zip(names, model.parameters.tolist(), strict=True))
         errors = dict(zip(names, np.linalg.norm(root, axis=1).tolist(), strict=False))
-        first = np.flatnonzero(np.diff(grid.trajectory, prepend=-1))
+        first = np.flatnonzero(np.diff(series.trajectory, prepend=-1))
         residuals = np.sqrt(
             np.mean(
-                (grid.values - fit.path)[:, : grid.columns] ** 2,
+                (series.values - fit.path)[:, : series.columns] ** 2,
                 axis=0,
-                where=grid.observed[:, : grid.columns],
+                where=series.observed[:, : series.columns],
             )
         )
         alternatives = self._alternatives(trials, polynomial)
@@ -75,16 +74,17 @@ class Reporter:
             verdict=judgement.verdict,
             notes=notes,
             holdout_error=judgement.errors,
-            noise=residuals * grid.scale[: grid.columns],
-            starts=np.where(grid.exact, grid.values, fit.path)[first] * grid.scale[: grid.states],
-            start_times=grid.start_times,
+            noise=residuals * series.scale[: series.columns],
+            starts=np.where(series.exact, series.values, fit.path)[first]
+            * series.scale[: series.states],
+            start_times=series.start_times,
             alternatives=alternatives,
-            order=grid.order,
+            order=series.order,
             interpolation=self.interpolation,
-            times=[run.times for run in self.data.trajectories],
-            values=[run.values for run in self.data.trajectories],
-            inputs=[run.inputs for run in self.data.trajectories],
-            scale=grid.scale[: grid.states],
+            times=self.data.split(self.data.times),
+            values=self.data.split(self.data.values),
+            inputs=self.data.split(self.data.inputs),
+            scale=series.scale[: series.states],
         )
 
     def _notes(self, judgement: Judgement) -> list[str]:
@@ -96,11 +96,13 @@ class Reporter:
                 notes.append(f"Free runs of {', '.join(poor)} are little better than a constant.")
             if len(fit.model.structure.open_rows):
                 degree, rivals = outcome.selector.degree, outcome.choice.rivals
-                notes += conservation_notes(self.grid, fit, outcome.white, degree, self.variables)
+                notes += conservation_notes(self.series, fit, outcome.white, degree, self.variables)
                 notes += rival_notes(fit.model, rivals, self.variables, self.outputs)
-        if fit.memory < EXACT:
+        if fit.process_noise > 0:
             length = (
-                f"stretches of about {fit.memory:.0f} samples" if fit.memory > 1 else "single steps"
+                f"stretches of about {1 / fit.process_noise:.0f} samples"
+                if fit.process_noise < 1
+                else "single steps"
             )
             notes.append(f"The equations were fitted to {length}, not to whole trajectories.")
         return notes
@@ -125,7 +127,7 @@ class Reporter:
         return Polynomial(exponents, coefficients, self.variables, self.outputs)
 
     def _stderr(self, model: Model, root: np.ndarray) -> np.ndarray:
-        monomials, rows = np.divmod(model.varying_terms, self.grid.states)
+        monomials, rows = np.divmod(model.varying_terms, self.series.states)
         table = np.zeros_like(model.coefficients)
         table[rows, monomials] = np.linalg.norm(
             model.by_unknown(np.eye(len(rows))).T @ root, axis=1
@@ -133,7 +135,7 @@ class Reporter:
         return self._in_user_units(model, table)
 
 
-def _rounded(fit: Fit) -> Model:
+def _rounded(fit: Estimate) -> Model:
     """The model without digits that change no residual, so that it can be printed whole."""
     assert fit.design is not None
     model, count = fit.model, len(fit.model.parameters)

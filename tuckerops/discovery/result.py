@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tuckerops.discovery.drives import Interpolation
-from tuckerops.discovery.measurements import as_columns, as_numbers, as_times
 from tuckerops.discovery.simulation import free_run
+from tuckerops.series.arrays import as_columns, as_numbers, as_times
+from tuckerops.series.inputs import Interpolation
 from tuckerops.symbolic import Polynomial
 from tuckerops.symbolic.notation import text_name
 

@@ -4,32 +4,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuckerops.discovery.grid import Grid, with_rates
-from tuckerops.discovery.smoothing import differences
+from tuckerops.series.nodes import Series, with_rates
+from tuckerops.series.smoothing import differences
 
 _WIDTH = 5
 # The calmest readings are taken to be no better than this share of their column's deviation.
 _LEAST_ERROR = 1e-3
 
 
-def calm_grid(grid: Grid) -> Grid:
+def calm_series(series: Series) -> Series:
     """The readings unsmoothed, each trusted only as far as the record around it is smooth."""
-    columns = grid.columns
-    readings, deviation = grid.values[:, :columns], grid.deviation[:columns]
-    nodes, weights = differences(grid.times, grid.piece, _WIDTH)
+    columns = series.columns
+    readings, deviation = series.values[:, :columns], series.deviation[:columns]
+    nodes, weights = differences(series.times, series.piece, _WIDTH)
     if len(nodes) == 0:
-        return grid
+        return series
     squares = (np.einsum("kwc,kw->kc", readings[nodes], weights) / deviation) ** 2
     least = np.maximum(np.median(squares, axis=0), _LEAST_ERROR**2)
     # A burst in one column spoils the others' equations too.
     bursts = np.repeat(np.maximum(squares - 9 * least, 0).max(axis=1), _WIDTH)
     around = np.bincount(nodes.ravel(), bursts, len(readings)) / _WIDTH
-    spread = np.tile(1 + around[:, None] / least, grid.order) * grid.spread
-    smooth, middle = with_rates(grid.times, grid.piece, readings, grid.order)
-    per_unit = grid.scale[columns : grid.states].reshape(-1, columns) / grid.scale[:columns]
-    units = np.r_[np.ones(columns), per_unit.ravel() * grid.time_scale]
-    smooth = np.where(grid.exact, grid.values, smooth / units)
-    noise = np.tile(np.sqrt(least), grid.order) * grid.deviation
+    spread = np.tile(1 + around[:, None] / least, series.order) * series.spread
+    smooth, middle = with_rates(series.times, series.piece, readings, series.order)
+    per_unit = series.scale[columns : series.states].reshape(-1, columns) / series.scale[:columns]
+    units = np.r_[np.ones(columns), per_unit.ravel() * series.time_scale]
+    smooth = np.where(series.exact, series.values, smooth / units)
+    noise = np.tile(np.sqrt(least), series.order) * series.deviation
     return replace(
-        grid, spread=spread, smooth=smooth, middle=middle / units, noise=noise, noise_ratios=None
+        series, spread=spread, smooth=smooth, middle=middle / units, noise=noise, noise_ratios=None
     )

@@ -1,19 +1,20 @@
-"""Settles the terms at one memory, by fitting trajectories with each promising set."""
+"""Settles the terms at one level of process noise, by fitting each promising set of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tuckerops.discovery.defects import choose_substeps, shooting_defects
-from tuckerops.discovery.fitting import Fit, refine
-from tuckerops.discovery.grid import Grid
 from tuckerops.discovery.model import Model
 from tuckerops.discovery.survey import Survey, widened
+from tuckerops.estimation.defects import choose_substeps, shooting_defects
+from tuckerops.estimation.fitting import Estimate, refine
+from tuckerops.series.nodes import Series
 
 Progress = Callable[[str], None]
 
-SHORT_MEMORY = 6.0
+# The process noise of a first fit, whose path forgets its past within about six samples.
+LOOSE = 1 / 6
 _ROUNDS = 6
 _CHALLENGERS = 4
 # A subset is refitted if its predicted cost is within this of the best.
@@ -25,18 +26,18 @@ _FREE_VOLUME = 10.0
 
 @dataclass(frozen=True)
 class Choice:
-    fit: Fit
+    fit: Estimate
     rivals: list[Model] = field(default_factory=list)  # models that the data cannot rule out
 
 
 @dataclass(frozen=True)
 class Selector:
-    grid: Grid
+    series: Series
     degree: int
     max_terms: int | None
     progress: Progress
 
-    def settle(self, fit: Fit) -> Choice:
+    def settle(self, fit: Estimate) -> Choice:
         """Ranks subsets about the present fit and refits the best, until none beats it."""
         choice, seen = Choice(fit), set()
         for _ in range(_ROUNDS):
@@ -47,15 +48,15 @@ class Selector:
                 break
         return choice
 
-    def survey(self, fit: Fit) -> Survey:
-        substeps = choose_substeps(self.grid, fit.model, fit.path, fit.noise)
+    def survey(self, fit: Estimate) -> Survey:
+        substeps = choose_substeps(self.series, fit.model, fit.path, fit.noise)
         wide, used = widened(fit, self.degree)
-        defects = shooting_defects(self.grid, wide.model, fit.path, substeps)
+        defects = shooting_defects(self.series, wide.model, fit.path, substeps)
         if not defects.finite:
             raise np.linalg.LinAlgError("the fit overflows")
-        return Survey(self.grid, wide, defects, used)
+        return Survey(self.series, wide, defects, used)
 
-    def _challenge(self, fit: Fit) -> Choice:
+    def _challenge(self, fit: Estimate) -> Choice:
         self.progress(f"choosing terms ({len(fit.model.terms)} so far)")
         try:
             survey = self.survey(fit)
@@ -75,19 +76,19 @@ class Selector:
         close = best + _UNDECIDED * survey.dispersion
         return Choice(winner, [rival.model for score, rival in others if score < close])
 
-    def _contenders(self, survey: Survey) -> list[tuple[Fit, float]]:
+    def _contenders(self, survey: Survey) -> list[tuple[Estimate, float]]:
         """The present terms and the most promising others, refitted, each with its cost."""
         ranking = survey.ranking(self.max_terms)
-        holder = refine(self.grid, survey.start(survey.used))
+        holder = refine(self.series, survey.start(survey.used))
         contenders = [(holder, holder.squares + survey.penalty(survey.used))]
         # Far from a good fit, predictions are rough in proportion.
-        excess = max(0.0, holder.squares - survey.dispersion * self.grid.freedom)
+        excess = max(0.0, holder.squares - survey.dispersion * self.series.freedom)
         reach = min(ranking.values()) + _REACH * survey.dispersion + 0.3 * excess
         subsets = [s for s, cost in ranking.items() if s != survey.used and cost <= reach]
         for subset in subsets[:_CHALLENGERS]:
             self.progress("fitting trajectories")
             penalty = survey.penalty(subset)
             ceiling = min(cost for _, cost in contenders) + _REACH * survey.dispersion - penalty
-            trial = refine(self.grid, survey.start(subset), ceiling=ceiling)
+            trial = refine(self.series, survey.start(subset), ceiling=ceiling)
             contenders.append((trial, trial.squares + penalty))
         return contenders

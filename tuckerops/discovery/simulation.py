@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from tuckerops import ops
-from tuckerops.discovery.drives import input_cubics
-from tuckerops.discovery.measurements import filled
 from tuckerops.ops.architecture import Architecture
+from tuckerops.series.arrays import filled
+from tuckerops.series.inputs import interpolated
 
 if TYPE_CHECKING:
     from tuckerops.discovery.result import Discovery
@@ -28,7 +28,7 @@ def free_run(
     degree = max(system.degree, 1)
     t, segments = torch.from_numpy(times - times[0]), None
     if inputs.shape[1]:
-        cubics = input_cubics(times, filled(times, inputs), result.interpolation)
+        cubics = interpolated(times, filled(times, inputs), result.interpolation)
         segments = torch.from_numpy(cubics)[None]
     states, _, _ = ops.adaptive_solve(
         Architecture.polynomial(system.in_features, len(scale), degree),

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuckerops.discovery.defects import Defects
-from tuckerops.discovery.fitting import Fit
-from tuckerops.discovery.grid import Grid
-from tuckerops.discovery.noise import correlation_time
-from tuckerops.discovery.regression import Regression, Triangle
 from tuckerops.discovery.subsets import Costs, Problem, Subset, cheapest, search, search_by_size
+from tuckerops.estimation.defects import Defects
+from tuckerops.estimation.fitting import Estimate
+from tuckerops.estimation.noise import correlation_time
+from tuckerops.estimation.regression import Regression, Triangle
+from tuckerops.series.nodes import Series
 
 # Where no candidate explains a correlated residual, a term must remove this share of it.
 _WORTHWHILE = 0.05
@@ -24,12 +24,12 @@ _LEAST_PRICE = 7.0
 class Survey:
     """`defects` belong to `fit`, whose model is widened to all candidates; `used` are its own."""
 
-    def __init__(self, grid: Grid, fit: Fit, defects: Defects, used: Subset) -> None:
-        self._grid, self._fit, self.used = grid, fit, used
+    def __init__(self, series: Series, fit: Estimate, defects: Defects, used: Subset) -> None:
+        self._series, self._fit, self.used = series, fit, used
         model = fit.model
         self._fixed = np.arange(len(model.parameters))
         # Noise is judged by what all terms together leave, if the data can spare that many.
-        self._rich = grid.freedom - len(model.unknowns) >= max(8, grid.freedom / 4)
+        self._rich = series.freedom - len(model.unknowns) >= max(8, series.freedom / 4)
         judges = np.arange(len(model.unknowns)) if self._rich else self._columns(used)
         self.noise = fit.noise
         for attempts_left in range(3, -1, -1):
@@ -39,8 +39,8 @@ class Survey:
                 break
             self.noise = noise
         self.dispersion = float(np.exp(2 * change.mean()))
-        self.redundancy = correlation_time(grid, residual)
-        penalty = self.dispersion * self._penalties(grid.freedom - len(judges))
+        self.redundancy = correlation_time(series, residual)
+        penalty = self.dispersion * self._penalties(series.freedom - len(judges))
         target = self._triangle.matrix @ (model.unknowns * self._triangle.norms)
         target -= self._triangle.target
         whole = Problem(self._triangle.matrix, target, np.r_[0.0 * self._fixed, penalty])
@@ -52,7 +52,9 @@ class Survey:
     def _whiten(self, defects: Defects, judges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whitens with the present noise. Returns the judges' residual and the noise it shows."""
         fit = self._fit
-        self._regression = Regression(self._grid, defects, fit.path, self.noise, fit.memory)
+        self._regression = Regression(
+            self._series, defects, fit.path, self.noise, fit.process_noise
+        )
         design, residual = self._regression.design, self._regression.residual
         self._triangle = Triangle(design, residual)
         if self._rich:
@@ -73,10 +75,10 @@ class Survey:
         if self._rich:
             # The noise level is an estimate too, as in an F test.
             penalty = freedom * np.expm1(np.minimum(penalty / freedom, 3.0))
-        grid = self._grid
-        error = np.sqrt(np.mean((self.noise / grid.deviation) ** 2))
-        # A short memory hides most of the error that a free run would build up.
-        error *= max(1.0, grid.horizon / self._fit.memory)
+        series = self._series
+        error = np.sqrt(np.mean((self.noise / series.deviation) ** 2))
+        # Process noise hides most of the error that a free run would build up.
+        error *= max(1.0, series.horizon * self._fit.process_noise)
         share = _WORTHWHILE + (1 + NOTICEABLE / error) ** 2 - 1
         return penalty + share * freedom * (1 - 1 / redundancy) ** 2
 
@@ -95,7 +97,7 @@ class Survey:
     def penalty(self, subset: Subset) -> float:
         return float(self.problem.penalty[list(subset)].sum())
 
-    def start(self, subset: Subset) -> Fit:
+    def start(self, subset: Subset) -> Estimate:
         """The linearised solution with these terms, from which to refine."""
         model, triangle, columns = self._fit.model, self._triangle, self._columns(subset)
         step = -model.unknowns
@@ -106,10 +108,10 @@ class Survey:
         regression = self._regression
         move = regression.path_step(regression.residual + step @ regression.design)
         model = model.moved(step).narrowed(np.array(subset, dtype=int))
-        return Fit(model, self._fit.path + move, self.noise, self._fit.memory)
+        return Estimate(model, self._fit.path + move, self.noise, self._fit.process_noise)
 
 
-def widened(fit: Fit, degree: int) -> tuple[Fit, Subset]:
+def widened(fit: Estimate, degree: int) -> tuple[Estimate, Subset]:
     """The fit with a zero for every other candidate, and the positions of its own terms."""
     terms = fit.model.structure.candidates(degree)
     used = tuple(np.searchsorted(terms, fit.model.terms).tolist())

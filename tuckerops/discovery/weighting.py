@@ -6,12 +6,11 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.special import chdtri
 
-from tuckerops.discovery.grid import NOISE_FLOOR
-from tuckerops.discovery.measurements import Measurements, Trajectory
-from tuckerops.discovery.noise import correlation_time
-from tuckerops.discovery.regression import EXACT
 from tuckerops.discovery.search import Outcome, Search
-from tuckerops.discovery.validation import NEGLIGIBLE
+from tuckerops.estimation.noise import correlation_time
+from tuckerops.estimation.validation import NEGLIGIBLE
+from tuckerops.series.measurements import Measurements
+from tuckerops.series.nodes import NOISE_FLOOR
 from tuckerops.symbolic.notation import text_name
 
 _PASSES = 3
@@ -27,8 +26,8 @@ _KNEES = 10.0 ** np.arange(0, -7, -0.5)
 def reweighted_search(search: Search, data: Measurements) -> tuple[Outcome, list[str]]:
     """Searches again if the residuals call for other weights, and notes what changed."""
     outcome, notes = search(data), list[str]()
-    given = used = np.vstack([run.weights for run in data.trajectories])
-    dropouts = np.concatenate([_dropouts(run) for run in data.trajectories])
+    given = used = data.weights
+    dropouts = np.concatenate([_dropouts(each) for each in data.split(given)])
     complete = given * ~dropouts[:, None]
     kept = np.count_nonzero(complete, axis=0) / np.count_nonzero(given, axis=0)
     if not outcome.white and _LEAST_KEPT < kept.min() < 1:
@@ -47,10 +46,10 @@ def reweighted_search(search: Search, data: Measurements) -> tuple[Outcome, list
     return outcome, notes
 
 
-def _dropouts(run: Trajectory) -> np.ndarray:
+def _dropouts(cells: np.ndarray) -> np.ndarray:
     """[T]: the rows in a long gap of some column, where a chaotic path cannot be guessed."""
-    rows = np.zeros(len(run.times), dtype=bool)
-    for weights in run.weights.T:
+    rows = np.zeros(len(cells), dtype=bool)
+    for weights in cells.T:
         read = np.flatnonzero(weights)
         steps = np.diff(read, append=len(rows))
         if len(read):
@@ -68,29 +67,25 @@ def _alike(first: np.ndarray, second: np.ndarray) -> bool:
 
 def _residual_pattern(data: Measurements, outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     """For every cell of the stacked data: its relative variance, and whether it is an outlier."""
-    grid, fit, runs = outcome.grid, outcome.fit, data.trajectories
+    series, fit, nodes = outcome.series, outcome.fit, outcome.series.row_nodes
     assert fit.residual is not None
-    ends = np.cumsum(np.bincount(grid.trajectory))
-    nodes = np.concatenate(
-        [np.arange(end - len(r.times), end) for r, end in zip(runs, ends, strict=True)]
-    )
-    path = fit.path[nodes, : grid.columns]
-    residuals = np.vstack([run.values for run in runs]) / grid.scale[: grid.columns] - path
-    counted = np.isfinite(residuals) & ~grid.exact[nodes, : grid.columns]
-    counted &= np.isin(nodes, np.r_[grid.left, grid.left + 1])[:, None]
-    scattered = fit.memory == EXACT and correlation_time(grid, fit.residual) < 2
+    path = fit.path[nodes, : series.columns]
+    residuals = data.values / series.scale[: series.columns] - path
+    counted = np.isfinite(residuals) & ~series.exact[nodes, : series.columns]
+    counted &= np.isin(nodes, np.r_[series.left, series.left + 1])[:, None]
+    scattered = fit.process_noise == 0 and correlation_time(series, fit.residual) < 2
     variance, outliers = np.ones_like(path), np.zeros_like(counted)
-    for column in range(grid.columns):
-        rows, floor = np.flatnonzero(counted[:, column]), NOISE_FLOOR * grid.deviation[column]
+    for column in range(series.columns):
+        rows, floor = np.flatnonzero(counted[:, column]), NOISE_FLOOR * series.deviation[column]
         if len(rows) < _AROUND / 2:
             continue
         sizes = np.maximum(np.abs(residuals[rows, column]), floor)
-        far = _outliers(residuals[rows, column], NEGLIGIBLE * grid.deviation[column])
+        far = _outliers(residuals[rows, column], NEGLIGIBLE * series.deviation[column])
         outliers[rows[far], column] = True
         if scattered:
             squares = np.full(len(path), np.nan)
             squares[rows[~far]] = sizes[~far] ** 2
-            variance[:, column] = _variance(squares, path[:, column], grid.trajectory[nodes])
+            variance[:, column] = _variance(squares, path[:, column], series.trajectory[nodes])
     return variance, outliers
 
 
@@ -125,12 +120,7 @@ def _variance(squares: np.ndarray, signal: np.ndarray, trajectory: np.ndarray) -
 
 
 def _with_weights(data: Measurements, weights: np.ndarray) -> Measurements:
-    parts = np.split(weights, np.cumsum([len(run.times) for run in data.trajectories])[:-1])
-    runs = [
-        replace(run, values=np.where(part > 0, run.values, np.nan), weights=part)
-        for run, part in zip(data.trajectories, parts, strict=True)
-    ]
-    return replace(data, trajectories=runs)
+    return replace(data, values=np.where(weights > 0, data.values, np.nan), weights=weights)
 
 
 def _notes(data: Measurements, variance: np.ndarray, outliers: np.ndarray) -> list[str]:
@@ -138,9 +128,8 @@ def _notes(data: Measurements, variance: np.ndarray, outliers: np.ndarray) -> li
     if uneven := [text_name(data.names[j]) for j in np.flatnonzero(variance.max(axis=0) > 1)]:
         notes.append(f"The noise of {', '.join(uneven)} is uneven, so noisier readings count less.")
     if outliers.any():
-        times = np.concatenate([run.times for run in data.trajectories])
         cells = np.argwhere(outliers)
-        places = [f"{text_name(data.names[j])} at t = {times[i]:.10g}" for i, j in cells[:3]]
+        places = [f"{text_name(data.names[j])} at t = {data.times[i]:.10g}" for i, j in cells[:3]]
         more = f" and {len(cells) - 3} more" if len(cells) > 3 else ""
         notes.append(f"Left out as outliers: {', '.join(places)}{more}.")
     return notes

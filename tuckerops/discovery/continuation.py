@@ -1,20 +1,19 @@
-"""Leads the choice of terms from a forgiving fit, with a short memory, to unbroken solutions."""
+"""Leads the choice of terms from a forgiving fit, with process noise, to unbroken solutions."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from tuckerops.discovery.fitting import Fit, refine
-from tuckerops.discovery.grid import Grid
 from tuckerops.discovery.model import Structure
 from tuckerops.discovery.proposal import propose
-from tuckerops.discovery.regression import EXACT
-from tuckerops.discovery.roughness import calm_grid
-from tuckerops.discovery.selection import SHORT_MEMORY, Choice, Selector
+from tuckerops.discovery.roughness import calm_series
+from tuckerops.discovery.selection import LOOSE, Choice, Selector
 from tuckerops.discovery.survey import NOTICEABLE
-from tuckerops.discovery.validation import Trials, is_white
+from tuckerops.estimation.fitting import Estimate, refine
+from tuckerops.estimation.validation import Trials, is_white
+from tuckerops.series.nodes import Series
 
-_ONE_STEP = 0.5
+_ONE_STEP = 2.0
 _GROWTH = 6.0
 # An opening whose errors are under this share of every column's deviation needs no second.
 _PRECISE = 0.02
@@ -22,7 +21,7 @@ _PRECISE = 0.02
 _BURST = 100.0
 # An equation with no more terms than this is taken at its word.
 _FEW = 4
-# A longer memory is preferred until its held-out error is this many times the best: if terms are
+# Less process noise is preferred until its held-out error is this many times the best: if terms are
 # being chosen, and if all are given.
 _SLACK, _GIVEN_SLACK = 1.1, 2.0
 # Past this share of a constant forecast's error, free runs rank models by luck.
@@ -32,70 +31,75 @@ _TERM_PRICE = 1.02
 
 def find_equations(selector: Selector, structure: Structure) -> Choice:
     """Equations that leave white residuals if there are any, else those that forecast best."""
-    grid, calm = selector.grid, calm_grid(selector.grid)
-    climbs = [climb(selector, opening(selector, structure, SHORT_MEMORY))]
-    if _needs_calm_opening(grid, calm, climbs[0]):
+    series, calm = selector.series, calm_series(selector.series)
+    climbs = [climb(selector, opening(selector, structure, LOOSE))]
+    if _needs_calm_opening(series, calm, climbs[0]):
         climbs.append(climb(selector, _calm_opening(selector, structure, calm)))
-    if white := [each[-1] for each in climbs if each and is_white(grid, each[-1].fit)]:
-        return min(white, key=lambda choice: _information(grid, choice.fit))
+    if white := [each[-1] for each in climbs if each and is_white(series, each[-1].fit)]:
+        return min(white, key=lambda choice: _information(series, choice.fit))
     if stages := [stage for each in climbs for stage in each]:
         slack = _SLACK if len(structure.open_rows) else _GIVEN_SLACK
         return _best_forecaster(selector, stages, slack)
     raise ValueError("the equations are too stiff, or overflow, between one sample and the next")
 
 
-def _needs_calm_opening(grid: Grid, calm: Grid, stages: list[Choice]) -> bool:
+def _needs_calm_opening(series: Series, calm: Series, stages: list[Choice]) -> bool:
     if not stages:
         return True
-    bursts, last = (calm.spread > _BURST * grid.spread).any(), stages[-1].fit
-    if is_white(grid, last):
+    bursts, last = (calm.spread > _BURST * series.spread).any(), stages[-1].fit
+    if is_white(series, last):
         # Enough terms can mimic a burst that the first opening misread.
         return bool(
-            bursts and np.bincount(last.model.terms % grid.states, minlength=1).max() > _FEW
+            bursts and np.bincount(last.model.terms % series.states, minlength=1).max() > _FEW
         )
-    return bool(bursts or (stages[0].fit.noise > _PRECISE * grid.deviation).any())
+    return bool(bursts or (stages[0].fit.noise > _PRECISE * series.deviation).any())
 
 
-def _information(grid: Grid, fit: Fit) -> float:
+def _information(series: Series, fit: Estimate) -> float:
     """BIC, with the prior against each term."""
-    prices = np.log(grid.freedom) + fit.model.structure.complexity(fit.model.terms)
-    return float(2 * grid.freedom * np.log(fit.level) + prices.sum())
+    prices = np.log(series.freedom) + fit.model.structure.complexity(fit.model.terms)
+    return float(2 * series.freedom * np.log(fit.level) + prices.sum())
 
 
-def opening(selector: Selector, structure: Structure, memory: float) -> Choice | None:
+def opening(selector: Selector, structure: Structure, process_noise: float) -> Choice | None:
     selector.progress("proposing terms")
-    for start in propose(selector.grid, structure, selector.degree, selector.max_terms, memory):
-        fit = refine(selector.grid, start)
+    for start in propose(
+        selector.series, structure, selector.degree, selector.max_terms, process_noise
+    ):
+        fit = refine(selector.series, start)
         if fit.squares < np.inf:
             return selector.settle(fit)
     return None
 
 
-def _calm_opening(selector: Selector, structure: Structure, calm: Grid) -> Choice | None:
+def _calm_opening(selector: Selector, structure: Structure, calm: Series) -> Choice | None:
     """Motion too quick for the sampling looks like noise, so learn first where it is slow."""
-    grid = selector.grid
-    choice = opening(replace(selector, grid=calm), structure, _ONE_STEP)
+    series = selector.series
+    choice = opening(replace(selector, series=calm), structure, _ONE_STEP)
     if choice is None:
         return None
-    fit = refine(grid, Fit(choice.fit.model, calm.smooth, grid.noise, _ONE_STEP))
+    fit = refine(series, Estimate(choice.fit.model, calm.smooth, series.noise, _ONE_STEP))
     return selector.settle(fit) if fit.squares < np.inf else None
 
 
 def climb(selector: Selector, first: Choice | None) -> list[Choice]:
-    """The choices at a longer and longer memory, for as long as they can follow the data."""
-    grid, stages = selector.grid, [first] if first else []
-    longest = max(map(len, grid.pieces))
-    while stages and (loose := stages[-1].fit).memory < EXACT:
-        trial = refine(grid, replace(loose, memory=EXACT), iterations=8)
-        if not (trial.level < 1.3 * loose.level and trial.pending < 0.1 * grid.freedom):
-            memory = max(loose.memory * _GROWTH, SHORT_MEMORY)
-            trial = refine(grid, replace(loose, memory=memory if memory < longest else EXACT))
+    """The choices at less and less process noise, for as long as they can follow the data."""
+    series, stages = selector.series, [first] if first else []
+    longest = max(map(len, series.pieces))
+    while stages and (loose := stages[-1].fit).process_noise > 0:
+        trial = refine(series, replace(loose, process_noise=0.0), iterations=8)
+        if not (trial.level < 1.3 * loose.level and trial.pending < 0.1 * series.freedom):
+            process_noise = min(loose.process_noise / _GROWTH, LOOSE)
+            trial = refine(
+                series, replace(loose, process_noise=process_noise * (process_noise > 1 / longest))
+            )
         if trial.squares == np.inf:
             break
         tighter = selector.settle(trial)
         # Errors may grow freely until runs are as long as those that will judge the model.
-        growth = _GROWTH if min(trial.memory, longest) <= max(grid.horizon, SHORT_MEMORY) else 2.0
-        lost = np.median(tighter.fit.noise / grid.deviation) > 0.5
+        short = max(trial.process_noise, 1 / longest) >= min(1 / series.horizon, LOOSE)
+        growth = _GROWTH if short else 2.0
+        lost = np.median(tighter.fit.noise / series.deviation) > 0.5
         if tighter.fit.level > (1.2 if lost else growth) * loose.level:
             break
         stages.append(tighter)
@@ -115,9 +119,9 @@ def _prices(choices: list[Choice]) -> np.ndarray:
 
 def _best_forecaster(selector: Selector, stages: list[Choice], slack: float) -> Choice:
     """Wrong equations bend a long run towards the data in ways that free runs do not repeat."""
-    trials = Trials(selector.grid, stages[0].fit)
+    trials = Trials(selector.series, stages[0].fit)
     costs, prices = forecast_costs(selector, trials, stages), _prices(stages)
     if (costs / prices).min() > _HOPELESS * trials.overall(trials.constant_error()):
         return stages[np.argmin(prices * [stage.fit.level for stage in stages])]
     good = np.flatnonzero(costs <= slack * costs.min())
-    return stages[max(good, key=lambda index: (stages[index].fit.memory, -costs[index]))]
+    return stages[max(good, key=lambda index: (-stages[index].fit.process_noise, -costs[index]))]

@@ -8,18 +8,17 @@ where A and G are the derivatives by the link's start and by the unknowns, e is 
 and w a disturbance of the dynamics. That covariance is block tridiagonal, so whitening takes linear
 time, and least squares on what is left is the fit of whole trajectories with the path eliminated.
 
-`memory` sets w: the path forgets its past in about that many samples. A short memory forgives
-wrong equations and tames chaos; EXACT makes each trajectory one unbroken solution.
+`process_noise` is the size of w in a typical step, over that of e. Some forgives wrong equations
+and tames chaos; none makes each trajectory one unbroken solution.
 """
 
 import numpy as np
 from scipy.linalg import cholesky_banded, lapack, solve_triangular
 
-from tuckerops.discovery.defects import Defects
-from tuckerops.discovery.grid import NOISE_FLOOR, Grid
-from tuckerops.discovery.noise import estimate_noise
+from tuckerops.estimation.defects import Defects
+from tuckerops.estimation.noise import estimate_noise
+from tuckerops.series.nodes import NOISE_FLOOR, Series
 
-EXACT = float("inf")
 # A missing cell is a reading of the present estimate, with this many times the noise.
 _VAGUE = 300.0
 # The least disturbance, as a share of a column's deviation. It absorbs integration error.
@@ -33,34 +32,41 @@ class Regression:
     """Minimise |residual + step @ design|², with residual [L * S] and design [unknowns, L * S]."""
 
     def __init__(
-        self, grid: Grid, defects: Defects, path: np.ndarray, noise: np.ndarray, memory: float
+        self,
+        series: Series,
+        defects: Defects,
+        path: np.ndarray,
+        noise: np.ndarray,
+        process_noise: float,
     ) -> None:
-        self._grid, self._by_start, self._memory = grid, defects.by_start, memory
-        self._noise, self.cell_variance = noise, noise**2 * grid.spread
-        nominal = self.cell_variance * np.where(grid.observed, 1.0, _VAGUE**2)
-        self._variance = nominal * ~grid.exact
-        self._disturbance = self.cell_variance[grid.left + 1] * (grid.steps[:, None] / memory**2)
-        self._disturbance += (_LEAST_DISTURBANCE * grid.deviation) ** 2
-        self._offsets = np.where(grid.observed | grid.exact, grid.values - path, 0.0)
+        self._series, self._by_start, self._process_noise = series, defects.by_start, process_noise
+        self._noise, self.cell_variance = noise, noise**2 * series.spread
+        nominal = self.cell_variance * np.where(series.observed, 1.0, _VAGUE**2)
+        self._variance = nominal * ~series.exact
+        self._disturbance = self.cell_variance[series.left + 1] * (
+            series.steps[:, None] * process_noise**2
+        )
+        self._disturbance += (_LEAST_DISTURBANCE * series.deviation) ** 2
+        self._offsets = np.where(series.observed | series.exact, series.values - path, 0.0)
         self._factor = self._cholesky()
         # The likelihood's log determinant, less the readings' own. Without it, equations that
         # magnify errors enough would seem to explain any data.
         self.volume = float(
-            2 * np.log(self._factor[0]).sum() - np.log(nominal[grid.left + 1]).sum()
+            2 * np.log(self._factor[0]).sum() - np.log(nominal[series.left + 1]).sum()
         )
-        carried = np.einsum("kij,kj->ki", defects.by_start, self._offsets[grid.left])
-        misses = defects.misses + carried - self._offsets[grid.left + 1]
+        carried = np.einsum("kij,kj->ki", defects.by_start, self._offsets[series.left])
+        misses = defects.misses + carried - self._offsets[series.left + 1]
         self.residual = self._solve(misses.reshape(1, -1))[0]
         self.design = self._solve(defects.by_unknown)
 
     def _cholesky(self) -> np.ndarray:
-        grid, size = self._grid, self._grid.states
+        series, size = self._series, self._series.states
         own = np.arange(size)
-        carried = self._by_start * self._variance[grid.left, None, :]
-        blocks = np.zeros((len(grid.left), 3 * size, size))
+        carried = self._by_start * self._variance[series.left, None, :]
+        blocks = np.zeros((len(series.left), 3 * size, size))
         blocks[:, :size] = carried @ self._by_start.transpose(0, 2, 1)
-        blocks[:, own, own] += self._variance[grid.left + 1] + self._disturbance
-        blocks[:-1, size : 2 * size] = -carried[1:] * grid.joined[:, None, None]
+        blocks[:, own, own] += self._variance[series.left + 1] + self._disturbance
+        blocks[:-1, size : 2 * size] = -carried[1:] * series.joined[:, None, None]
         band = blocks[:, own[:, None] + np.arange(2 * size), own[:, None]].reshape(-1, 2 * size).T
         band[0] *= 1 + 1e-13  # so that rounding cannot make it indefinite
         return cholesky_banded(band, lower=True, check_finite=False)
@@ -72,13 +78,13 @@ class Regression:
 
     def _errors(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The readings' errors [n, N, S] behind residuals [n, L * S], and sums of squares [S]."""
-        grid = self._grid
-        multipliers = self._solve(residuals, transposed=True).reshape(-1, *grid.middle.shape)
+        series = self._series
+        multipliers = self._solve(residuals, transposed=True).reshape(-1, *series.middle.shape)
         pull = np.zeros((len(residuals), *self._offsets.shape))
-        pull[:, grid.left] = np.einsum("kij,nki->nkj", self._by_start, multipliers)
-        pull[:, grid.left + 1] -= multipliers
+        pull[:, series.left] = np.einsum("kij,nki->nkj", self._by_start, multipliers)
+        pull[:, series.left + 1] -= multipliers
         errors = self._variance * pull
-        squares = np.einsum("nkj,nkj->j", errors * grid.observed, pull)
+        squares = np.einsum("nkj,nkj->j", errors * series.observed, pull)
         return errors, squares + np.einsum(
             "nkj,nkj->j", self._disturbance * multipliers, multipliers
         )
@@ -89,14 +95,14 @@ class Regression:
 
     def noise(self, residual: np.ndarray, unknowns: int) -> np.ndarray:
         """The noise [S] that this residual shows, if so many unknowns were fitted to leave it."""
-        shares = self._grid.observed.sum(axis=0)
-        if self._memory < EXACT:
+        shares = self._series.observed.sum(axis=0)
+        if self._process_noise > 0:
             # A disturbed path can trade one column's errors for another's. Random signs show
             # how the sum of squares should divide (Hutchinson's estimate of a trace).
             shape = min(1 + _PROBE_VALUES // len(residual), 32), len(residual)
             shares = self._errors(np.random.default_rng(0).integers(2, size=shape) * 2.0 - 1)[1]
         squares = self._errors(residual[None])[1]
-        return estimate_noise(self._grid, self._noise, squares, shares, unknowns)
+        return estimate_noise(self._series, self._noise, squares, shares, unknowns)
 
 
 class Triangle:

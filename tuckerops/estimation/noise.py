@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import chdtri
 
-from tuckerops.discovery.grid import NOISE_FLOOR, Grid
+from tuckerops.series.nodes import NOISE_FLOOR, Series
 
 # Wrong equations spoil every column: none is trusted beyond this share of the worst misfit.
 _SPILL = 0.1
@@ -14,33 +14,33 @@ _SHORT = 15
 
 
 def estimate_noise(
-    grid: Grid, noise: np.ndarray, squares: np.ndarray, shares: np.ndarray, unknowns: int
+    series: Series, noise: np.ndarray, squares: np.ndarray, shares: np.ndarray, unknowns: int
 ) -> np.ndarray:
     """Each state's noise [S], from the sums of squares [S] that a fit with `noise` left.
 
     shares [S] are in proportion to the sums expected if `noise` were right.
     """
-    columns = grid.columns
-    if not grid.observed[:, columns:].any():
+    columns = series.columns
+    if not series.observed[:, columns:].any():
         squares, shares = (each.reshape(-1, columns).sum(axis=0) for each in (squares, shares))
     size = len(shares)
-    counts = shares * max(grid.freedom - unknowns, 1) / shares.sum() + 1e-9
-    totals, deviation = squares * noise[:size] ** 2 + 1e-300, grid.deviation[:size]
+    counts = shares * max(series.freedom - unknowns, 1) / shares.sum() + 1e-9
+    totals, deviation = squares * noise[:size] ** 2 + 1e-300, series.deviation[:size]
     floor = (NOISE_FLOOR * deviation) ** 2
-    if grid.noise_ratios is not None and size == columns:
-        variance = grid.noise_ratios**2 * (totals / grid.noise_ratios**2).sum() / counts.sum()
+    if series.noise_ratios is not None and size == columns:
+        variance = series.noise_ratios**2 * (totals / series.noise_ratios**2).sum() / counts.sum()
         variance *= max(1.0, (floor / variance).min())
     else:
-        unit = grid.noise_guess[:size] ** 2
+        unit = series.noise_guess[:size] ** 2
         # Two imaginary readings of typical noise stop a short column from fitting itself.
         typical = np.exp(np.log(totals / counts / unit).mean())
         relative = (totals / unit + 2 * typical) / (counts + 2)
         relative *= (totals / unit / relative).sum() / counts.sum()
         relative = _pooled(relative, counts)
-        if np.ptp(relative) > 0 and grid.freedom > _SHORT * size:
-            relative = _shared_misfit(relative, grid.noise[:size] ** 2 / unit)
+        if np.ptp(relative) > 0 and series.freedom > _SHORT * size:
+            relative = _shared_misfit(relative, series.noise[:size] ** 2 / unit)
         variance = np.maximum(relative * unit, floor)
-    return np.resize(np.sqrt(variance) / deviation, grid.states) * grid.deviation
+    return np.resize(np.sqrt(variance) / deviation, series.states) * series.deviation
 
 
 def _pooled(variance: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -68,20 +68,20 @@ def _shared_misfit(variance: np.ndarray, scatter: np.ndarray) -> np.ndarray:
     return variance - misfit + shared * np.mean(misfit / shared, where=misfit > 0)
 
 
-def autocorrelation(grid: Grid, residual: np.ndarray) -> np.ndarray:
+def autocorrelation(series: Series, residual: np.ndarray) -> np.ndarray:
     """[lags, columns] from lag 0, for a whitened residual of variance about 1.
 
     Less variance than that means that it lies under the noise floor, where it counts for less.
     """
-    series = residual.reshape(-1, grid.states)[:, : grid.columns]
-    readings = grid.observed[grid.left + 1, : grid.columns].sum(axis=0)
-    spectrum = np.abs(np.fft.rfft(series, 2 << len(series).bit_length(), axis=0)) ** 2
-    sums = np.fft.irfft(spectrum, axis=0)[: len(series) // 4 + 2]
+    columns = residual.reshape(-1, series.states)[:, : series.columns]
+    readings = series.observed[series.left + 1, : series.columns].sum(axis=0)
+    spectrum = np.abs(np.fft.rfft(columns, 2 << len(columns).bit_length(), axis=0)) ** 2
+    sums = np.fft.irfft(spectrum, axis=0)[: len(columns) // 4 + 2]
     return sums / np.maximum(sums[0], 0.5 * readings + 1e-9)
 
 
-def correlation_time(grid: Grid, residual: np.ndarray) -> float:
+def correlation_time(series: Series, residual: np.ndarray) -> float:
     """How many residuals are worth one independent one (Bartlett), from lags beyond chance."""
-    squares = autocorrelation(grid, residual)[1:] ** 2
-    chance = 9 / len(grid.left)
+    squares = autocorrelation(series, residual)[1:] ** 2
+    chance = 9 / len(series.left)
     return float(1 + 2 * np.maximum(squares - chance, 0).sum(axis=0).mean())

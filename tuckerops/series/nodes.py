@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy.interpolate import CubicSpline
-from scipy.ndimage import median_filter
 
-from tuckerops.discovery.drives import Interpolation, input_cubics, switches
-from tuckerops.discovery.measurements import Measurements, Trajectory, as_numbers, filled
-from tuckerops.discovery.smoothing import Smoother
+from tuckerops.series.arrays import filled
+from tuckerops.series.inputs import Interpolation, interpolated, switches
+from tuckerops.series.measurements import Measurements
+from tuckerops.series.smoothing import Smoother
 
 # No column is trusted beyond this share of its deviation: integration error lives below it.
 NOISE_FLOOR = 1e-6
-# A step this many times longer than those around it is a break in the record.
-_GAP = 12.0
+# A step this many times longer than the median of those around it is a break in the record.
+_GAP, _NEIGHBOURS = 12.0, np.arange(-4, 5)
 # A column that varies by less than this share of its size is constant.
 _CONSTANT = 1e-8
 _NODE_FIELDS = ("times", "values", "observed", "exact", "spread", "smooth", "trajectory")
@@ -23,7 +21,7 @@ _LINK_FIELDS = ("steps", "middle", "inputs")
 
 
 @dataclass(frozen=True)
-class Grid:
+class Series:
     """N nodes (sample times) and L links (the intervals that the equations must bridge).
 
     There are S states: the measured columns, then with order 2 their rates, which no node observes.
@@ -48,6 +46,7 @@ class Grid:
     scale: np.ndarray  # [S + U], in the user's units
     time_scale: float
     start_times: np.ndarray  # [trajectories], in the user's units
+    row_nodes: np.ndarray  # the node of each row of the measurements
 
     @property
     def states(self) -> int:
@@ -88,7 +87,7 @@ class Grid:
         period = 2 * np.pi * np.median(self.deviation / (change + 1e-12))
         return int(min(max(2 * period, 10), max(len(self.left) / 5, 2)))
 
-    def sample(self, links: int, stretches: int = 8) -> "Grid":
+    def sample(self, links: int, stretches: int = 8) -> "Series":
         """Evenly spaced stretches with about this many links in all."""
         total = len(self.left)
         if total <= links:
@@ -102,38 +101,35 @@ class Grid:
         return replace(self, left=np.searchsorted(nodes, self.left[kept]), **parts)
 
 
-def build_grid(
-    data: Measurements,
-    order: int,
-    interpolation: Interpolation,
-    t0: Any,
-    y0: Any,
-    skip_switches: bool,
-) -> Grid:
-    columns = len(data.names)
-    start_times, starts = _known_starts(data.trajectories, order * columns, columns, t0, y0)
-    runs = [_from(*pair) for pair in zip(data.trajectories, start_times, strict=True)]
-    trajectory = np.repeat(np.arange(len(runs)), [len(run.times) for run in runs])
-    first = np.flatnonzero(np.diff(trajectory, prepend=-1))
-    time_scale = float(np.median(np.concatenate([np.diff(run.times) for run in runs])))
-    times = np.concatenate([run.times - run.times[0] for run in runs]) / time_scale
-    linked = np.concatenate([_links(*pair) for pair in zip(runs, starts, strict=True)])
+def build_series(
+    data: Measurements, interpolation: Interpolation, *, skip_switches: bool = False
+) -> Series:
+    """`skip_switches` leaves out the links on which an input steps to a new level."""
+    order, columns = data.order, len(data.names)
+    row_nodes, data = _from_start_times(data)
+    trajectory, first = data.trajectory, data.first
+    inside = np.diff(trajectory) == 0
+    if not inside.any():
+        raise ValueError("t and y must hold a trajectory of at least two samples")
+    time_scale = float(np.median(np.diff(data.times)[inside]))
+    times = (data.times - data.times[first][trajectory]) / time_scale
+    linked = _links(data)
     if skip_switches:
-        linked &= ~np.concatenate([switches(run.inputs) for run in runs])
+        linked &= ~switches(data.inputs, trajectory)
     left = np.flatnonzero(linked)
     piece = np.cumsum(np.r_[False, ~linked[:-1]])
 
     known = np.full((len(times), order * columns), np.nan)
-    known[first] = starts
+    known[first] = data.starts
     exact = np.isfinite(known)
-    readings = np.where(exact[:, :columns], known[:, :columns], np.vstack([r.values for r in runs]))
+    readings = np.where(exact[:, :columns], known[:, :columns], data.values)
     scale = _size(readings)
     readings /= scale
-    weights = np.vstack([run.weights for run in runs])
-    typical = np.exp(np.nanmean(np.log(np.where(weights > 0, weights, np.nan)), axis=0))
-    spread = _filled_runs(times, typical / np.where(weights > 0, weights, np.nan), first)
+    weights = np.where(data.weights > 0, data.weights, np.nan)
+    typical = np.exp(np.nanmean(np.log(weights), axis=0))
+    spread = _completed(times, typical / weights, trajectory)
 
-    smoother, stand_ins = Smoother(times, piece), _filled_runs(times, readings, first)
+    smoother, stand_ins = Smoother(times, piece), _completed(times, readings, trajectory)
     trusted = np.isfinite(readings) / spread
     estimates = [smoother(*pair) for pair in zip(stand_ins.T, trusted.T, strict=True)]
     smooth, middle = with_rates(times, piece, np.column_stack([e[0] for e in estimates]), order)
@@ -143,15 +139,13 @@ def build_grid(
     state_scale = np.r_[scale, rate_scale * scale[: len(rate_scale)] / time_scale]
     smooth = np.where(exact, known / state_scale, smooth)
 
-    observed = np.pad(weights > 0, ((0, 0), (0, len(rate_scale)))) & ~exact
+    observed = np.pad(data.weights > 0, ((0, 0), (0, len(rate_scale)))) & ~exact
     values = np.where(observed, np.tile(readings, order), smooth)
     deviation = np.where(values.std(axis=0) > _CONSTANT, values.std(axis=0), 1.0)
     noise = np.tile(np.array([e[1] for e in estimates]) / deviation[:columns], order) * deviation
-    input_scale = _size(np.vstack([run.inputs for run in runs]))
-    inputs = np.concatenate(
-        [input_cubics(run.times, run.inputs / input_scale, interpolation) for run in runs]
-    )
-    return Grid(
+    input_scale = _size(data.inputs)
+    inputs = interpolated(_end_to_end(times, trajectory), data.inputs / input_scale, interpolation)
+    return Series(
         order=order,
         times=times,
         values=values,
@@ -163,64 +157,47 @@ def build_grid(
         left=left,
         steps=np.diff(times)[left],
         middle=middle,
-        inputs=inputs[left - trajectory[left]],
+        inputs=inputs[left],
         noise=np.maximum(noise, NOISE_FLOOR * deviation),
         noise_ratios=typical**-0.5 / scale if data.common_noise else None,
         noise_guess=deviation,
         deviation=deviation,
         scale=np.r_[state_scale, input_scale],
         time_scale=time_scale,
-        start_times=np.array(start_times),
+        start_times=data.start_times,
+        row_nodes=row_nodes,
     )
 
 
-def _known_starts(
-    runs: list[Trajectory], states: int, columns: int, t0: Any, y0: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each trajectory's first time [R] and what is known of its state there [R, S]."""
-    first = np.array([run.times[0] for run in runs])
-    starts = np.full((len(runs), states), np.nan)
-    if y0 is None:
-        if t0 is not None:
-            raise ValueError("t0 needs y0, the state at that time")
-        return first, starts
-    given = np.atleast_2d(as_numbers(y0, "y0"))
-    if (
-        given.ndim > 2
-        or len(given) not in (1, len(runs))
-        or given.shape[1] not in (columns, states)
-    ):
-        raise ValueError(
-            f"y0 must have shape [{states}] or [{len(runs)}, {states}], got {list(np.shape(y0))}"
-        )
-    starts[:, : given.shape[1]] = given
-    times = first if t0 is None else as_numbers(t0, "t0")
-    if times.shape not in {(), (1,), first.shape} or not (times <= first).all():
-        raise ValueError("t0 must be one time, or one per trajectory, and not after the first of t")
-    return np.broadcast_to(times, len(runs)), starts
-
-
-def _from(run: Trajectory, start: float) -> Trajectory:
-    """The trajectory with an empty row at an earlier start."""
-    if start == run.times[0]:
-        return run
-    above = ((1, 0), (0, 0))
-    return Trajectory(
-        np.r_[start, run.times],
-        np.pad(run.values, above, constant_values=np.nan),
-        np.pad(run.weights, above),
-        np.vstack([run.inputs[:1], run.inputs]),
+def _from_start_times(data: Measurements) -> tuple[np.ndarray, Measurements]:
+    """Adds an empty row at each start that precedes the readings. Also says where the rows go."""
+    early = data.start_times < data.times[data.first]
+    at, rows = data.first[early], np.arange(len(data.times))
+    return rows + np.cumsum(early)[data.trajectory], replace(
+        data,
+        trajectory=np.insert(data.trajectory, at, data.trajectory[at]),
+        times=np.insert(data.times, at, data.start_times[early]),
+        values=np.insert(data.values, at, np.nan, axis=0),
+        weights=np.insert(data.weights, at, 0.0, axis=0),
+        inputs=np.insert(data.inputs, at, data.inputs[at], axis=0),
     )
 
 
-def _links(run: Trajectory, start: np.ndarray) -> np.ndarray:
-    """[T]: whether a node is linked to the next."""
-    read = np.union1d(np.flatnonzero(run.weights.any(axis=1)), [0])
-    steps = np.diff(run.times[read])
-    bridged = steps < _GAP * median_filter(steps, size=9, mode="mirror")
-    bridged[:1] |= np.isfinite(start).any()
-    linked = np.zeros(len(run.times), dtype=bool)
-    linked[: read[-1]] = np.repeat(bridged, np.diff(read))
+def _links(data: Measurements) -> np.ndarray:
+    """[N]: whether a node is linked to the next, as it is but for a break or the last reading."""
+    read = np.union1d(np.flatnonzero(data.weights.any(axis=1)), data.first)
+    inside = np.diff(data.trajectory[read]) == 0
+    steps, run = np.diff(data.times[read])[inside], data.trajectory[read[:-1]][inside]
+    long = np.flatnonzero(steps >= _GAP * steps.min(initial=np.inf))
+    first, end = (np.searchsorted(run, run[long, None], side) for side in ("left", "right"))
+    # The neighbours are mirrored at a trajectory's ends.
+    period = np.maximum(2 * (end - first - 1), 1)
+    around = (long[:, None] + _NEIGHBOURS - first) % period
+    usual = np.median(steps[first + np.minimum(around, period - around)], axis=1)
+    from_known_start = (long == first[:, 0]) & np.isfinite(data.starts[run[long]]).any(axis=1)
+    inside[np.flatnonzero(inside)[long]] = (steps[long] < _GAP * usual) | from_known_start
+    linked = np.zeros(len(data.times), dtype=bool)
+    linked[: read[-1]] = np.repeat(inside, np.diff(read))
     return linked
 
 
@@ -232,21 +209,27 @@ def _size(cells: np.ndarray) -> np.ndarray:
     return np.where(size > 0, size, 1.0)
 
 
-def _filled_runs(times: np.ndarray, cells: np.ndarray, first: np.ndarray) -> np.ndarray:
-    runs = zip(np.split(times, first[1:]), np.split(cells, first[1:]), strict=True)
-    result = np.vstack([filled(*run) for run in runs])
-    return np.where(np.isnan(result), np.nanmean(result, axis=0), result)
+def _completed(times: np.ndarray, cells: np.ndarray, trajectory: np.ndarray) -> np.ndarray:
+    """Cells with their gaps bridged, and the column's mean where a trajectory has none."""
+    cells = filled(times, cells, trajectory)
+    return np.where(np.isnan(cells), np.nanmean(cells, axis=0), cells)
+
+
+def _end_to_end(times: np.ndarray, piece: np.ndarray) -> np.ndarray:
+    """One clock for all the pieces, on which each starts when the one before it ends."""
+    return np.r_[0.0, np.cumsum(np.diff(times) * (np.diff(piece) == 0))]
 
 
 def with_rates(
     times: np.ndarray, piece: np.ndarray, smooth: np.ndarray, order: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The states at the nodes [N, S] and halfway along the links [L, S]."""
-    at_nodes, halfway = np.pad(smooth, ((0, 0), (0, (order - 1) * smooth.shape[1]))), []
-    for nodes in np.split(np.arange(len(times)), np.flatnonzero(np.diff(piece)) + 1):
-        if len(nodes) > 1:
-            own = times[nodes]
-            spline, middles = CubicSpline(own, smooth[nodes]), (own[1:] + own[:-1]) / 2
-            at_nodes[nodes] = np.hstack([spline(own, n) for n in range(order)])
-            halfway.append(np.hstack([spline(middles, n) for n in range(order)]))
-    return at_nodes, np.vstack(halfway)
+    """The states at the nodes [N, S] and halfway along the links [L, S], by a spline."""
+    left = np.flatnonzero(np.diff(piece) == 0)
+    cubics = interpolated(_end_to_end(times, piece), smooth, "cubic")[left]
+    halfway = cubics @ [1, 1 / 2, 1 / 4, 1 / 8]
+    if order == 1:
+        return smooth, halfway
+    slopes, rates = cubics / np.diff(times)[left, None, None], np.zeros_like(smooth)
+    rates[left + 1] = slopes @ [0, 1, 2, 3]
+    rates[left] = slopes[..., 1]
+    return np.hstack([smooth, rates]), np.hstack([halfway, slopes @ [0, 1, 1, 3 / 4]])

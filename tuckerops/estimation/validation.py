@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri
 
-from tuckerops.discovery.defects import choose_substeps, free_runs
-from tuckerops.discovery.fitting import Fit
-from tuckerops.discovery.grid import Grid
-from tuckerops.discovery.model import Model
-from tuckerops.discovery.noise import autocorrelation, correlation_time
-from tuckerops.discovery.regression import EXACT, Triangle
+from tuckerops.estimation.defects import choose_substeps, free_runs
+from tuckerops.estimation.field import Field
+from tuckerops.estimation.fitting import Estimate
+from tuckerops.estimation.noise import autocorrelation, correlation_time
+from tuckerops.estimation.regression import Triangle
+from tuckerops.series.nodes import Series
 
 _FOLDS = 8
 # Free runs with more than this share of the error of a constant forecast do not fit.
@@ -34,29 +34,29 @@ class Judgement:
 class Trials:
     """The data cut into windows, each a free run from the fitted state at its start."""
 
-    def __init__(self, grid: Grid, fit: Fit) -> None:
-        self._grid, self._path = grid, fit.path
+    def __init__(self, series: Series, fit: Estimate) -> None:
+        self._series, self._path = series, fit.path
         runs = [
             run
-            for piece in grid.pieces
-            for run in np.array_split(piece, max(1, round(len(piece) / grid.horizon)))
+            for piece in series.pieces
+            for run in np.array_split(piece, max(1, round(len(piece) / series.horizon)))
         ]
         self.windows = np.full((len(runs), max(map(len, runs))), -1)
         for row, run in zip(self.windows, runs, strict=True):
             row[: len(run)] = run
-        ends = grid.left[self.windows] + 1
-        self._readings = grid.values[ends, : grid.columns]
-        self._counted = grid.observed[ends, : grid.columns] & (self.windows >= 0)[..., None]
-        needed = choose_substeps(grid, fit.model, fit.path, fit.noise)
+        ends = series.left[self.windows] + 1
+        self._readings = series.values[ends, : series.columns]
+        self._counted = series.observed[ends, : series.columns] & (self.windows >= 0)[..., None]
+        needed = choose_substeps(series, fit.model, fit.path, fit.noise)
         self._substeps = int(np.quantile(needed, 0.999, method="higher"))
 
-    def forecast(self, model: Model, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        states = free_runs(self._grid, model, self._path, self.windows[rows], self._substeps)
-        return states.transpose(1, 0, 2)[..., : self._grid.columns]
+    def forecast(self, model: Field, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        states = free_runs(self._series, model, self._path, self.windows[rows], self._substeps)
+        return states.transpose(1, 0, 2)[..., : self._series.columns]
 
     def error(self, forecast: np.ndarray) -> np.ndarray:
         """[columns] mean squared error. A run that escapes counts as far off, not as infinite."""
-        limit = 4 * self._grid.deviation[: self._grid.columns]
+        limit = 4 * self._series.deviation[: self._series.columns]
         misses = np.fmin(np.abs(forecast - self._readings), limit)
         return (misses**2 * self._counted).sum(axis=(0, 1)) / np.maximum(
             self._counted.sum(axis=(0, 1)), 1
@@ -64,22 +64,22 @@ class Trials:
 
     def overall(self, errors: np.ndarray) -> float:
         """Mean squared errors [columns] as one root mean square, over the columns' deviations."""
-        return float(np.sqrt((errors / self._grid.deviation[: len(errors)] ** 2).mean()))
+        return float(np.sqrt((errors / self._series.deviation[: len(errors)] ** 2).mean()))
 
-    def held_out(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    def held_out(self, fit: Estimate) -> tuple[np.ndarray, np.ndarray]:
         """Runs each fold of windows with the unknowns refitted, in one step, to the other folds.
 
         Returns the errors [columns], and how far each fold moved the unknowns [unknowns, folds].
         """
         assert fit.design is not None
         assert fit.residual is not None
-        grid, folds = self._grid, min(_FOLDS, len(self.windows))
+        series, folds = self._series, min(_FOLDS, len(self.windows))
         fold = np.arange(len(self.windows)) % folds
-        forecast = np.empty((*self.windows.shape, grid.columns))
+        forecast = np.empty((*self.windows.shape, series.columns))
         shifts = np.empty((len(fit.design), folds))
         for index in range(folds):
             held = self.windows[fold == index]
-            weight = np.ones((len(grid.left), grid.states))
+            weight = np.ones((len(series.left), series.states))
             # Not quite zero, so that what only this fold can tell stays as it was fitted.
             weight[held[held >= 0]] = 1e-3
             rest = Triangle(fit.design * weight.ravel(), fit.residual * weight.ravel())
@@ -91,37 +91,37 @@ class Trials:
 
     def constant_error(self) -> np.ndarray:
         """The error of forecasting the mean or no change, whichever is better."""
-        grid = self._grid
-        starts = self._path[grid.left[self.windows[:, :1]], : grid.columns]
-        mean = grid.values[:, : grid.columns].mean(axis=0)
+        series = self._series
+        starts = self._path[series.left[self.windows[:, :1]], : series.columns]
+        mean = series.values[:, : series.columns].mean(axis=0)
         return np.minimum(self.error(starts), self.error(mean))
 
 
-def is_white(grid: Grid, fit: Fit) -> bool:
+def is_white(series: Series, fit: Estimate) -> bool:
     """Whether unbroken solutions leave residuals that pass Ljung and Box's test at 0.1%."""
-    if fit.memory < EXACT or fit.residual is None:
+    if fit.process_noise > 0 or fit.residual is None:
         return False
-    rows = len(grid.left)
-    lags = autocorrelation(grid, fit.residual)[1:21]
+    rows = len(series.left)
+    lags = autocorrelation(series, fit.residual)[1:21]
     pairs = np.maximum(rows - 1 - np.arange(len(lags)), 1)
     statistic = rows * (rows + 2) * (lags**2 / pairs[:, None]).sum(axis=0)
-    return bool(statistic.max() < chdtri(len(lags), 1e-3 / grid.columns))
+    return bool(statistic.max() < chdtri(len(lags), 1e-3 / series.columns))
 
 
-def judge(grid: Grid, fit: Fit, trials: Trials) -> Judgement:
+def judge(series: Series, fit: Estimate, trials: Trials) -> Judgement:
     assert fit.design is not None
     assert fit.residual is not None
-    white, (errors, shifts) = is_white(grid, fit), trials.held_out(fit)
+    white, (errors, shifts) = is_white(series, fit), trials.held_out(fit)
     root = Triangle(fit.design, fit.residual).root_covariance()
     if not white:
         # Correlated residuals make the textbook errors too small; a block jackknife is not.
-        inflated = root * np.sqrt(correlation_time(grid, fit.residual))
+        inflated = root * np.sqrt(correlation_time(series, fit.residual))
         jackknife = (shifts - shifts.mean(axis=1, keepdims=True)) * np.sqrt(1 - 1 / shifts.shape[1])
         ratio = (jackknife**2).sum(axis=1) / (inflated**2).sum(axis=1)
         root = inflated * np.sqrt(np.maximum(ratio, 1.0))[:, None]
-    relative = np.sqrt(errors) / grid.deviation[: grid.columns]
-    shares = _unexplained_shares(grid, fit, errors, trials.constant_error(), white)
-    close = (errors < (NEGLIGIBLE * grid.deviation[: grid.columns]) ** 2).all()
+    relative = np.sqrt(errors) / series.deviation[: series.columns]
+    shares = _unexplained_shares(series, fit, errors, trials.constant_error(), white)
+    close = (errors < (NEGLIGIBLE * series.deviation[: series.columns]) ** 2).all()
     unexplained = shares > _USELESS**2
     if not close and (np.isnan(shares).all() or np.nanmean(shares) > _USELESS**2):
         verdict = "does not fit"
@@ -131,16 +131,16 @@ def judge(grid: Grid, fit: Fit, trials: Trials) -> Judgement:
 
 
 def _unexplained_shares(
-    grid: Grid, fit: Fit, errors: np.ndarray, constant: np.ndarray, white: bool
+    series: Series, fit: Estimate, errors: np.ndarray, constant: np.ndarray, white: bool
 ) -> np.ndarray:
     """[columns]: the free runs' squared error over a constant forecast's; NaN if nothing moves."""
-    columns, seen = slice(grid.columns), grid.observed[:, : grid.columns]
+    columns, seen = slice(series.columns), series.observed[:, : series.columns]
     noise = 0.0
     if white:
         # No model can forecast white noise, so it counts against neither side.
-        noise = fit.noise[columns] ** 2 * np.mean(grid.spread[:, columns], axis=0, where=seen)
-        if grid.freedom >= _AMPLE * (len(fit.model.unknowns) + 5):
+        noise = fit.noise[columns] ** 2 * np.mean(series.spread[:, columns], axis=0, where=seen)
+        if series.freedom >= _AMPLE * (len(fit.model.unknowns) + 5):
             # So few unknowns cannot fake an unbroken solution, which chaos may deny a free run.
-            errors, constant = noise, np.var(grid.values[:, columns], axis=0, where=seen)
-    moving = constant > np.maximum(1.5 * noise, (NEGLIGIBLE * grid.deviation[columns]) ** 2)
+            errors, constant = noise, np.var(series.values[:, columns], axis=0, where=seen)
+    moving = constant > np.maximum(1.5 * noise, (NEGLIGIBLE * series.deviation[columns]) ** 2)
     return np.where(moving, np.minimum((errors - noise) / (constant - noise), 1.0), np.nan)

@@ -1,0 +1,1 @@
+"""Measured time series: reading them, and laying them out for the estimators."""
