@@ -83,13 +83,6 @@ def test_lower_precisions_reach_their_rounding(dtype, limit, device):
     assert model.core.dtype == dtype
 
 
-def test_a_fit_that_float32_cannot_hold_is_flagged():
-    _, x, y = cubic()
-    model = MODELS["dense"]()
-    with pytest.warns(RuntimeWarning, match="cannot hold"):
-        tk.fit(model, x + 1e4, y)
-
-
 @pytest.mark.parametrize("optimizer", ["auto", "lm"])
 def test_a_wide_model_learns_from_fewer_samples_than_monomials(optimizer):
     truth, model = tk.TuckerNet(30, 2, 3, 1, **F64), tk.TuckerNet(30, 2, 3, 1, **F64)
@@ -104,6 +97,17 @@ def test_a_planted_model_is_found_past_its_false_minima(samples, noise, device):
     x, unseen = torch.randn(2, samples, 24, device=device, **F64)
     tk.fit(model, x, truth(x) + noise * torch.randn_like(x[:, :2]))
     assert error(model, unseen, truth(unseen)) < 1e-16 + 0.2 * noise**2
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_the_default_does_not_stall_on_correlated_inputs_and_many_outputs(noise):
+    torch.manual_seed(1)
+    truth, model = (tk.PiNet(12, 10, 3, 3, variant="ccp", **F64) for _ in range(2))
+    x = torch.randn(4600, 12, **F64)
+    x = x @ (0.3 * torch.eye(12) + torch.randn(12, 3, **F64) @ torch.randn(3, 12, **F64) / 3)
+    y = truth(x).detach()
+    tk.fit(model, x, y + noise * torch.randn_like(y))
+    assert error(model, x, y) < 1e-20 + 0.05 * noise**2
 
 
 def test_degenerate_columns_and_few_samples_give_a_tame_model():

@@ -70,21 +70,46 @@ def trainer(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
     return wrapper
 
 
-def checked_model(model: nn.Module) -> PolynomialModule:
-    if isinstance(model, nn.parallel.DistributedDataParallel):
-        model = model.module
+def checked_model(given: nn.Module) -> PolynomialModule:
+    """The model inside `given`, if training its weights directly is training what it computes."""
+    model = given.module if isinstance(given, nn.parallel.DistributedDataParallel) else given
     if not isinstance(model, PolynomialModule):
         raise TypeError(f"model must be a TuckerNet, PiNet or PolyNet, got {type(model).__name__}")
-    if type(model).forward is not PolynomialModule.forward:
-        raise TypeError("model has a forward of its own; train it with torch.optim")
+    if cause := _customisation(model) or (_hooks(given) if given is not model else None):
+        raise TypeError(
+            f"model has {cause}, which the fused trainers cannot follow; "
+            "fit it without, or train it with torch.optim"
+        )
     weights = model.weights()
-    if not all(isinstance(weight, nn.Parameter) for weight in weights):
-        raise TypeError("model has parametrized or pruned weights; train it with torch.optim")
     if any(weight.is_meta for weight in weights):
         raise ValueError("model is on the meta device and has no weights to train")
     if not any(weight.requires_grad for weight in weights):
         raise ValueError("model has nothing to train: all its parameters are frozen")
     return model
+
+
+def _customisation(model: PolynomialModule) -> str | None:
+    """What makes a call of the model, or its gradient, differ from the kernels' own."""
+    for name in model.architecture.weight_shapes:
+        weight = model._parameters.get(name)
+        if weight is None:
+            return f"a pruning mask, a norm or a parametrisation on {name!r}"
+        if weight._backward_hooks or weight._post_accumulate_grad_hooks:
+            return f"a gradient hook on {name!r}"
+    for name in ("forward", "weights", "__call__"):
+        if getattr(getattr(model, name), "__func__", None) is not getattr(PolynomialModule, name):
+            return f"a {name} of its own"
+    return _hooks(model)
+
+
+def _hooks(module: nn.Module) -> str | None:
+    for kind in ("forward_pre", "forward", "backward_pre", "backward"):
+        label = f"{kind.replace('_', ' ')} hook"
+        if getattr(module, f"_{kind}_hooks"):
+            return f"a {label}"
+        if getattr(nn.modules.module, f"_global_{kind}_hooks"):
+            return f"a global {label}"
+    return None
 
 
 def checked_array(name: str, value: Any, like: Tensor, *, strict: bool = True) -> Tensor:
@@ -116,9 +141,15 @@ def _real_tensor(name: str, value: Any) -> Tensor:
             raise TypeError(f"{name} must hold real numbers, got {value.dtype} on {value.device}")
         return value.detach()
     try:
-        return torch.from_numpy(np.asarray(value).astype(np.float64, "C", casting="same_kind"))
+        kinds = {dtype.kind for dtype in np.ravel(getattr(value, "dtypes", []))}
+        if kinds and kinds <= set("biuf"):
+            value = value.to_numpy(np.float64, na_value=np.nan)  # a pandas object
+        array: Any = np.ma.asarray(value).astype(np.float64, "C", casting="same_kind")
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a tensor or an array of real numbers") from error
+    if np.ma.is_masked(array):
+        raise ValueError(f"{name} has masked cells, first at {np.argwhere(array.mask)[0].tolist()}")
+    return torch.from_numpy(array.data)
 
 
 def with_columns(name: str, tensor: Tensor, columns: int, leading: torch.Size | None) -> Tensor:

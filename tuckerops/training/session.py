@@ -1,7 +1,6 @@
 """One call of a trainer: taking the model into standard units, and handing it back."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -21,10 +20,15 @@ from tuckerops.training.units import Scale, converted, output_weights, rescaled,
 
 _PROBES = 512
 _STARTING_OUTPUT = 0.3
+# Rounding may add this share of the fit's loss, or this share of the outputs' variance.
+_ROUNDING_OF_LOSS, _ROUNDING_OF_VARIANCE = 1e-2, 1e-4
 
 
 class Session:
-    """Flat weights are float64 and in standard units, inside `training`.
+    """The state of one call of a trainer.
+
+    Inside `training`, the weights are one flat float64 vector, in standard units: those in which
+    every column of the data has a mean square of 1.
 
     Attributes:
         dtype: the precision of first-order optimisers: the model's, and at least float32.
@@ -50,25 +54,37 @@ class Session:
 
     @contextmanager
     def training(
-        self, inputs: Scale, outputs: Scale, objective: Objective, x: Tensor, sizes: Tensor
+        self,
+        inputs: Scale,
+        outputs: Scale,
+        objective: Objective,
+        x: Tensor,
+        sizes: Tensor,
+        variance: float = 1.0,
     ) -> Iterator[Progress]:
         """Chooses a start, and on leaving gives the model the best weights, after Ctrl-C too.
 
         `x` [N, d] holds standard inputs, and `sizes` [o] the size of each standard output.
+        `variance` is the share of the outputs' mean square that there is to learn.
+
+        Raises ValueError, and leaves the model alone, if its dtype cannot hold those weights.
         """
         self.inputs, self.outputs, self.objective = inputs, outputs, objective
+        self.probes, self.sizes = x[:: max(1, len(x) // _PROBES)].double(), sizes
+        self.variance, self.baseline = variance, objective.baseline or 1.0
         self.original = self.current()
         trainable = [torch.full_like(w, w.requires_grad).double() for w in self.weights.values()]
         self.step_scale = rescaled(self.architecture, flatten(trainable), sizes)
         self.given = converted(self.architecture, self.original, inputs, outputs)
-        start = self._start(x[:: max(1, len(x) // _PROBES)].double(), sizes)
+        start = self._start(self.probes, sizes)
         self.progress = Progress(start, self.options.steps, self.options.callback)
         try:
             yield self.progress
         except BaseException:
             # No time is spent on judging, and other ranks may be gone.
-            if self.progress.history:
-                self._write(self._in_user_units(self.progress.weights))
+            weights, history = self.progress.weights, self.progress.history
+            if history and self._holds(weights, min(history)):
+                self._write(self._in_user_units(weights))
             raise
         self._finish()
 
@@ -107,23 +123,44 @@ class Session:
         exact = converted(self.architecture, flat, self.inputs.inverse(), self.outputs.inverse())
         return exact.to(self.like.dtype).double().where(self.step_scale != 0, self.original)
 
+    def _holds(self, flat: Tensor, loss: float) -> bool:
+        """Whether the model, called in its dtype and the user's units, computes this function.
+
+        `loss` is the function's own, in standard units: the larger, the more rounding is harmless.
+        """
+        architecture, dtype = self.architecture, self.like.dtype
+        exact = ops.evaluate(architecture, architecture.unflatten(flat.double()), self.probes)
+        weights = architecture.unflatten(self._in_user_units(flat).to(dtype))
+        x = self.inputs.centre + self.inputs.spread * self.probes
+        held = self.outputs.standardised(ops.evaluate(architecture, weights, x.to(dtype)))
+        rounding = float(((held - exact) / self.sizes).square().mean()) / self.variance
+        unexplained = min(1.0, loss / self.baseline)
+        # Half precision is never exact, and whoever chose it expects that much.
+        coarse = (8 * torch.finfo(dtype).eps) ** 2
+        return rounding <= max(_ROUNDING_OF_LOSS * unexplained, _ROUNDING_OF_VARIANCE, coarse)
+
     def _finish(self) -> None:
         def loss(flat: Tensor) -> float:
             value = self.objective.loss(self.architecture, flat)
             return math.inf if math.isnan(value) else value
 
         best = self.ranks.agree(self.progress.weights.double().contiguous())
+        least, before = loss(best), loss(self.given)
+        if least == math.inf and self.options.steps != 0:
+            self.progress.status = "diverged"
+        if self.options.steps == 0 or not least < before:
+            return self._write(self.original)
+        if not self._holds(best, least):
+            wider = "" if self.like.dtype == torch.float64 else ", or use a float64 model"
+            raise ValueError(
+                f"a {self.like.dtype} model cannot hold the fit, because the data are too far "
+                f"from 0 for their spread, or too large or small; centre and scale them{wider}. "
+                "The model is unchanged"
+            )
         result = self._in_user_units(best)
         held = loss(converted(self.architecture, result, self.inputs, self.outputs))
-        improved = self.options.steps != 0 and held < loss(self.given)
-        self._write(result if improved else self.original)
-        if held > 1e-4 * (self.objective.baseline or 1) and held > 2 * loss(best):
-            warnings.warn(
-                f"{self.like.dtype} weights cannot hold the fit in these units; "
-                "centre and scale the data, or use a float64 model",
-                RuntimeWarning,
-                stacklevel=6,
-            )
+        # The way back to standard units may overflow, which says nothing against the weights.
+        self._write(self.original if before <= held < math.inf else result)
 
     def _write(self, flat: Tensor) -> None:
         values = self.architecture.unflatten(flat)

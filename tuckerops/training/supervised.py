@@ -1,11 +1,15 @@
 """`fit`: training on samples of a function."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tuckerops import ops
+from tuckerops.factorise.matching import newton_cost
 from tuckerops.ops.losses import Samples
 from tuckerops.optim import Iterate, final
 from tuckerops.training.adam import adam, warm_up
@@ -20,6 +24,8 @@ from tuckerops.training.units import Scale
 
 _FIRST_DAMPING = 1e-9
 _REFINEMENTS = 8
+# Standard outputs with less variance than this are constant but for rounding.
+_CONSTANT = 1e-26
 
 
 @trainer
@@ -39,11 +45,13 @@ def fit(
     """Trains a TuckerNet, PiNet or PolyNet in place, so that `model(x)` is close to `y`.
 
     Each column of the data is scaled internally, so units do not matter and every output counts
-    alike. The model is never left worse than it came, and keeps its progress after Ctrl-C.
+    alike. The model is never left worse than it came, and keeps its progress after Ctrl-C. If its
+    dtype cannot hold the fit, it is left as it was, with a ValueError.
 
     Args:
         x: [..., in_features]. A tensor of the model's dtype and device, or an array.
-        y: [..., out_features], likewise.
+        y: [..., out_features], likewise. Two pandas objects are matched by their index, and
+            samples that a NumPy mask hides are left out.
         optimizer: "lm" (Levenberg-Marquardt), "lbfgs", "adam", or "auto" to choose by size.
         steps: the most steps to take. Adam takes exactly this many.
         lr: Adam's largest learning rate, in standard units. It falls to zero by the last step.
@@ -55,37 +63,86 @@ def fit(
     """
     session = Session(model, Options(optimizer, steps, lr, batch_size, seed, callback, distributed))
     x, y = session.ranks.pooled(_checked_samples(session, x, y))
-    given = Objective(Samples(x, y, y.new_ones(1)), session.ranks, session.dtype)
-    initial_loss = given.loss(session.architecture, session.current())
+    initial_loss = _user_loss(session, x, y)
 
     inputs = Scale.of(x, centred=session.centres_inputs)
     outputs = Scale.of(y, centred=session.centres_outputs)
     sizes = torch.ones_like(outputs.spread)
     data = Samples(inputs.standardised(x), outputs.standardised(y), sizes)
-    with session.training(inputs, outputs, Objective(data, session.ranks), data.x, sizes):
+    objective = Objective(data, session.ranks)
+    variance = objective.baseline if objective.baseline > _CONSTANT else 1.0
+    with session.training(inputs, outputs, objective, data.x, sizes, variance):
         _train(session, data)
-    return session.report(given.loss(session.architecture, session.current()), initial_loss)
+    return session.report(_user_loss(session, x, y), initial_loss)
+
+
+def _user_loss(session: Session, x: Tensor, y: Tensor) -> float:
+    """The model's mean squared error, summed in float64 so that the squares stay in range."""
+    own, architecture = session.ranks.share(len(x)), session.architecture
+    weights = architecture.unflatten(session.current().to(session.dtype))
+    errors = ops.evaluate(architecture, weights, x[own].to(session.dtype)).double() - y[own]
+    return float(session.ranks.sum(errors.square_().sum())) / y.numel()
 
 
 def _checked_samples(session: Session, x: Any, y: Any) -> list[Tensor]:
+    """x [N, in_features] and y [N, out_features]."""
+    (x, x_mask), (y, y_mask) = _unmasked(x), _unmasked(_in_order_of(x, y))
     architecture = session.architecture
     x = with_columns("x", checked_array("x", x, session.like), architecture.in_features, None)
     y = checked_array("y", y, session.like)
     y = with_columns("y", y, architecture.out_features, x.shape[:-1])
-    return [x.reshape(-1, x.shape[-1]), y.reshape(-1, y.shape[-1])]
+    x, y = x.reshape(-1, x.shape[-1]), y.reshape(-1, y.shape[-1])
+    if x_mask is None and y_mask is None:
+        return [x, y]
+    x_mask, y_mask = (
+        np.zeros((len(x), 1), bool) if mask is None else mask.reshape(len(x), -1)
+        for mask in (x_mask, y_mask)
+    )
+    kept = ~(x_mask.any(axis=1) | y_mask.all(axis=1))
+    if (partial := kept & y_mask.any(axis=1)).any():
+        raise ValueError(
+            f"y masks only some outputs of sample {partial.argmax()}; mask the whole sample, "
+            "or fit a model to each output"
+        )
+    if not kept.any():
+        raise ValueError("every sample is masked, in x or in y")
+    rows = torch.from_numpy(kept).to(x.device)
+    return [x[rows], y[rows]]
+
+
+def _unmasked(value: Any) -> tuple[Any, np.ndarray | None]:
+    """A masked array's cells, with 0 for the hidden ones, and its mask. Else the value and None."""
+    return (value.filled(0), value.mask) if np.ma.is_masked(value) else (value, None)
+
+
+def _in_order_of(x: Any, y: Any) -> Any:
+    """y with its rows in the order of x's, if both are pandas objects."""
+    if not (hasattr(x, "iloc") and hasattr(y, "iloc")) or x.index.equals(y.index):
+        return y
+    if x.index.is_unique and len(x) == len(y) and x.index.isin(y.index).all():
+        return y.reindex(x.index)
+    raise ValueError(
+        "x and y have different indexes, so their rows cannot be matched; "
+        "pass y.to_numpy() to pair them by position"
+    )
 
 
 def _train(session: Session, data: Samples) -> None:
     optimizer, architecture = session.options.optimizer, session.architecture
     second_order = optimizer in ("auto", "lm")
-    if second_order and dense_pays(session):
+    dense = second_order and dense_pays(session)
+    if dense and (architecture.kind == "polynomial" or newton_cost(architecture) < math.inf):
+        return _through_coefficients(session, data)
+    # Matching the coefficients by L-BFGS stalls on correlated inputs, so it is the last resort.
+    chosen = chosen_samples(session, session.objective.size) if second_order else None
+    if dense and chosen is None:
         return _through_coefficients(session, data)
     objective = Objective(data, session.ranks, session.dtype)
     if optimizer == "adam":
         return adam(session, objective)
-    if optimizer == "auto":
+    if optimizer == "auto" and not dense:
         warm_up(session, objective)
-    if second_order and (chosen := chosen_samples(session, objective.size)) is not None:
+    if chosen is not None:
         x, y, negligible = data.x[chosen], data.y[chosen], _negligible(session)
         loss = match_samples(session, session.objective, x, y, data.scale, negligible)
         if len(chosen) == objective.size or loss <= negligible:

@@ -21,12 +21,16 @@ class Scale:
     def of(cls, values: Tensor, *, centred: bool) -> "Scale":
         """The scale that gives the columns of `values` [N, d] a mean square of 1."""
         columns = values.T.to(torch.float64, memory_format=torch.contiguous_format)
+        # Dividing by a power of two is exact, and keeps the squares within float64's range.
+        peak = columns.abs().amax(dim=1)
+        unit = peak.log2().floor().exp2().where(peak > 0, 1.0)
+        columns = columns / unit[:, None]
         mean = columns.mean(dim=1)
         centre = mean if centred else torch.zeros_like(mean)
-        spread = (columns - centre[:, None]).square_().mean(dim=1).sqrt_()
+        spread = columns.sub_(centre[:, None]).square_().mean(dim=1).sqrt_()
         # A constant column varies only by the rounding of its mean, which must not be magnified.
         spread = spread.where(spread > 1e-14 * mean.abs(), mean.abs())
-        return cls(centre, spread.where(spread > 0, 1.0))
+        return cls(centre * unit, spread.where(spread > 0, 1.0) * unit)
 
     def standardised(self, values: Tensor) -> Tensor:
         return (values - self.centre).div_(self.spread)
