@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cstring>
+#include <ctime>
 #include <future>
 #include <thread>
 
@@ -193,22 +193,30 @@ void use_instruction_set(const std::string& name) {
 }
 
 double fma_peak(Dtype dtype, int threads) {
-  constexpr int kTrials = 3;
-  // Long enough for the scheduler to spread new threads over the cores.
-  constexpr Index kRounds = 1 << 26;
+  constexpr int kTrials = 30;
+  constexpr Index kRounds = 1 << 21;
   require(1 <= threads && threads <= 4096, "threads must be between 1 and 4096");
-  double best = 0;
-  for (int trial = 0; trial < kTrials; ++trial) {
-    const auto start = std::chrono::steady_clock::now();
-    std::vector<std::future<double>> runs(threads);
-    for (auto& run : runs)
-      run = std::async(std::launch::async, active.load()->multiply_add, dtype, kRounds);
-    double operations = 0;
-    for (auto& run : runs) operations += run.get();
-    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-    best = std::max(best, operations / seconds.count());
-  }
-  return best;
+  const auto thread_seconds = [] {
+    timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+  };
+  // A thread's own clock stands still while it waits for a core, so neither other programs nor two
+  // threads that start on one core lower the result.
+  const auto best_rate = [&] {
+    double best = 0;
+    for (int trial = 0; trial < kTrials; ++trial) {
+      const double start = thread_seconds();
+      const double operations = active.load()->multiply_add(dtype, kRounds);
+      best = std::max(best, operations / (thread_seconds() - start));
+    }
+    return best;
+  };
+  std::vector<std::future<double>> runs(threads);
+  for (auto& run : runs) run = std::async(std::launch::async, best_rate);
+  double total = 0;
+  for (auto& run : runs) total += run.get();
+  return total;
 }
 
 }  // namespace tk::cpu

@@ -215,18 +215,22 @@ void solve_adaptive_backward(const Context& context, const BoundModel& model,
            job.reserve_tape(adaptive_rows(model.choices.outputs), tolerances.max_steps), gy, gy0});
 }
 
+void sample_loss(const Context& context, const BoundModel& model, const View& x,
+                 const Targets& targets, const View& gx, Index samples, void* loss) {
+  Job<SampleLoss> job(context, model, gx, samples, kBackwardPasses);
+  job.launch.loss = loss;
+  job.choose_plan(x);
+  job.run({x, gx, targets});
+}
+
 void loss_and_gradient(const Context& context, const BoundModel& model, const TrainingSet& set,
                        void* loss) {
   if (set.quadratic.value) return quadratic_loss(context, model, set.quadratic, loss);
   const Index steps = set.substeps ? set.problem.intervals : 1;
   const Targets targets{set.targets, set.scale,
                         1.0 / static_cast<double>(set.samples * steps * model.choices.outputs)};
-  if (set.substeps == 0) {
-    Job<SampleLoss> job(context, model, {}, set.samples, kBackwardPasses);
-    job.launch.loss = loss;
-    job.choose_plan(set.problem.y0);
-    return job.run({set.problem.y0, targets});
-  }
+  if (set.substeps == 0)
+    return sample_loss(context, model, set.problem.y0, targets, {}, set.samples, loss);
   Job<WindowLoss> job(context, model, {}, set.samples,
                       (1 + kBackwardPasses) * slopes_of(model, set.problem, set.substeps));
   job.launch.loss = loss;

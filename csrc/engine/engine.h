@@ -44,6 +44,9 @@ void solve_adaptive(const Context&, const BoundModel&, const Problem&, const Tol
 void solve_adaptive_backward(const Context&, const BoundModel&, const Problem&, const Tolerances&,
                              const View& gy, const View& gy0, Index samples);
 
+// The targets' squared error and its gradients, in one pass over the samples.
+void sample_loss(const Context&, const BoundModel&, const View& x, const Targets&, const View& gx,
+                 Index samples, void* loss);
 // The mean of (scale · error)², and its gradient.
 void loss_and_gradient(const Context&, const BoundModel&, const TrainingSet&, void* loss);
 // The model's weights and gradients must lie in the run's vectors and gradient.

@@ -63,10 +63,10 @@ std::optional<Program> choose_expansion(const Context& context, Plan plan,
     return std::nullopt;
   const Costs costs = context.backend.costs(context.host, context.dtype);
   // Without the input's gradient, a polynomial's backward pass is no dearer than its forward pass.
-  const double discount =
-      launch.kernel == LaneKernel::SampleLoss                                          ? 0.55
-      : launch.kernel == LaneKernel::EvaluateBackward && !(shape.wanted & kWantsInput) ? 0.33
-                                                                                       : 1;
+  const double discount = shape.wanted & kWantsInput                      ? 1
+                          : launch.kernel == LaneKernel::SampleLoss       ? 0.55
+                          : launch.kernel == LaneKernel::EvaluateBackward ? 0.33
+                                                                          : 1;
   const double saving =
       (launch.model_cost - discount * polynomial_cost(shape, monomials_of(shape))) *
       launch.evaluations * static_cast<double>(launch.samples);

@@ -48,7 +48,7 @@ struct EvaluateBackward {
 struct SampleLoss {
   static constexpr bool kGradients = true;
   struct Args {
-    View x;
+    View x, gx;
     Targets targets;
   };
 
@@ -57,10 +57,13 @@ struct SampleLoss {
     TK_SHAPE;
     TK_ROWS(x, shape.inputs);
     TK_ROWS(gy, shape.outputs);
+    TK_ROWS(gx, shape.inputs);
     TK_ROWS(targets, 2 * shape.outputs);
     lane.load(args.x, 0, x, shape.inputs);
     SquaredError<Lane> error(lane, args.targets, 0, targets);
-    Model<Lane>::backward(lane, x, gy, nullptr, &error);
+    const bool wants_input = shape.wanted & kWantsInput;
+    Model<Lane>::backward(lane, x, gy, wants_input ? gx : nullptr, &error);
+    if (wants_input) lane.store(args.gx, 0, gx, shape.inputs);
     error.finish(lane);
   }
 };

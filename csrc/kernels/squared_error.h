@@ -6,7 +6,7 @@
 namespace tk {
 
 struct Targets {
-  View values, scale;
+  View values, scale;  // a scale with no data is 1
   double factor;
 };
 
@@ -23,9 +23,11 @@ class SquaredError {
     TK_SHAPE;
     Value* const scale = rows + shape.outputs;
     lane.load(targets.values, step, rows, shape.outputs);
-    lane.load(targets.scale, step, scale, shape.outputs);
+    const bool scaled = targets.scale.data;
+    if (scaled) lane.load(targets.scale, step, scale, shape.outputs);
     const auto valid = lane.valid();
-    TK_UNROLL for (int q = 0; q < shape.outputs; ++q) scale[q] = choose(valid, scale[q], Value(0));
+    TK_UNROLL for (int q = 0; q < shape.outputs; ++q) scale[q] =
+        choose(valid, scaled ? scale[q] : Value(1), Value(0));
   }
 
   // The derivative by output q. Call it once for each output, then `finish`.

@@ -12,7 +12,7 @@ struct OneOutput {
   int output;
 
   TK_LANE_FN View operator()(View view) const {
-    view.data = &view.at<Real>(0, 0, output);
+    if (view.data) view.data = &view.at<Real>(0, 0, output);
     return view;
   }
   TK_LANE_FN Evaluate::Args operator()(const Evaluate::Args& args) const {
@@ -23,7 +23,7 @@ struct OneOutput {
   }
   TK_LANE_FN SampleLoss::Args operator()(const SampleLoss::Args& args) const {
     const Targets& targets = args.targets;
-    return {args.x, {(*this)(targets.values), (*this)(targets.scale), targets.factor}};
+    return {args.x, args.gx, {(*this)(targets.values), (*this)(targets.scale), targets.factor}};
   }
 };
 
