@@ -33,7 +33,7 @@ def _calls(case: Case, device: torch.device) -> dict[str, Callable[[int], list[t
     if case.step:
         t = torch.tensor([0, STEP], dtype=torch.float64, device=device)
         name, leading, cotangent = "runge_kutta", [x, t], torch.stack([y, y])
-        solver = (_C.tableaus()["rk4"]["index"], 1)
+        solver = (_C.tableaus()["classical_rk4"]["index"], 1)
         data = [x, y[None], scale[None], t]
     else:
         name, leading, cotangent, solver, data = "evaluate", [x], y, (), [x, y, scale]

@@ -79,8 +79,8 @@ def _inner_loop(case: Case, model: torch.nn.Module, x: Tensor, y: Tensor) -> Con
     flat = torch.cat([weight.detach().flatten() for weight in model.weights()])
     rates = torch.full((PEER_STEPS,), RATE, dtype=torch.float64, device=x.device)
     if case.step:
-        t = rates.new_tensor([0, forms.STEP]).expand(case.batch, 2)
-        data = losses.Windows(torch.stack([x, y]), t, x.new_ones(()), None, "rk4", 1)
+        t = rates.new_tensor([[0], [forms.STEP]]).expand(2, case.batch)
+        data = losses.Windows(torch.stack([x, y]), t, x.new_ones(()), None, "classical_rk4", 1)
     else:
         data = losses.Samples(x, y, x.new_ones(()))
 

@@ -72,7 +72,7 @@ struct BoundProblem {
   Index samples;
 };
 
-// y0 [B, S], t [T] or [B, T] in float64, and segments [B or 1, T - 1, U, 4] if there are inputs.
+// y0 [B, S], t [T] or [T, B] in float64, and segments [T - 1, B or 1, U, 4] if there are inputs.
 inline BoundProblem bind_problem(Call& call, Choices& choices, int64_t method, const Tensor& y0,
                                  const Tensor& t, const Tensor* segments) {
   require(0 <= method && method < kMethods, "there is no method ", method);
@@ -80,21 +80,23 @@ inline BoundProblem bind_problem(Call& call, Choices& choices, int64_t method, c
   const Shape shape = derive(choices);
   require(shape.drives >= 0, "an ODE needs at least as many inputs as outputs");
   require(y0.dim() == 2, "y0 must be [batch, states]");
-  require(t.dim() == 1 || t.dim() == 2, "t must be [times] or [batch, times]");
-  const Index samples = y0.size(0), times = t.size(t.dim() - 1);
+  require(t.dim() == 1 || t.dim() == 2, "t must be [times] or [times, batch]");
+  const Index samples = y0.size(0), times = t.size(0);
   require(1 <= times && times <= kMaxTimes, "t must have between 1 and ", kMaxTimes, " times");
-  const View by_sample = call.view("t", t, 1, samples, times, ScalarType::Double);
+  const bool shared = t.dim() == 1;
+  const View grid =
+      call.view("t", t, 1, shared ? 1 : times, shared ? times : samples, ScalarType::Double);
   Problem problem{call.rows("y0", y0, samples, shape.states),
-                  {by_sample.data, by_sample.item, by_sample.sample, 0},
+                  {grid.data, shared ? grid.item : grid.sample, shared ? 0 : grid.item, 0},
                   {},
                   times - 1};
   if (shape.drives > 0) {
     require(segments && segments->dim() == 4 &&
-                (segments->size(0) == 1 || segments->size(0) == samples),
-            "inputs must be [batch or 1, times - 1, ", shape.drives, ", 4]");
-    const Index step = Index{shape.drives} * kSegmentTerms, sample = step * problem.intervals;
-    const void* data = call.input("inputs", *segments, segments->size(0) * sample);
-    problem.segments = {const_cast<void*>(data), step, segments->size(0) == 1 ? 0 : sample, 1};
+                (segments->size(1) == 1 || segments->size(1) == samples),
+            "inputs must be [times - 1, batch or 1, ", shape.drives, ", 4]");
+    const Index sample = Index{shape.drives} * kSegmentTerms, step = sample * segments->size(1);
+    const void* data = call.input("inputs", *segments, problem.intervals * step);
+    problem.segments = {const_cast<void*>(data), step, segments->size(1) == 1 ? 0 : sample, 1};
   }
   return {problem, samples};
 }

@@ -35,17 +35,17 @@ py::dict tableaus() {
   py::dict all;
   for (int method = 0; method < kMethods; ++method) {
     const Tableau table = tableau(method);
-    const int slopes = table.stages + table.adaptive;
+    const int slopes = table.stages + table.adaptive();
     const auto first = [](const double* row, int count) {
       return std::vector<double>(row, row + count);
     };
     std::vector<std::vector<double>> a, dense;
     for (int row = 0; row <= table.stages; ++row) a.push_back(first(table.a[row], row));
-    for (int row = 0; row < slopes && table.adaptive; ++row)
+    for (int row = 0; row < slopes && table.adaptive(); ++row)
       dense.push_back(first(table.dense[row], kDenseDegree));
-    all[kMethodNames[method]] =
-        py::dict("index"_a = method, "a"_a = a, "c"_a = first(table.c, slopes),
-                 "error"_a = first(table.error, table.adaptive ? slopes : 0), "dense"_a = dense);
+    all[kMethodNames[method]] = py::dict(
+        "index"_a = method, "order"_a = table.order, "a"_a = a, "c"_a = first(table.c, slopes),
+        "error"_a = first(table.error, table.adaptive() ? slopes : 0), "dense"_a = dense);
   }
   return all;
 }

@@ -2,6 +2,7 @@
 // weights.
 #include <tuple>
 
+#include "../kernels/ode/order_conditions.h"
 #include "model.h"
 
 namespace tk::bindings {
@@ -37,7 +38,7 @@ struct Solve {
   }
 
   Tolerances tolerances(double rtol, double atol, int64_t max_steps) const {
-    require(tableau(model.choices.method).adaptive, kMethodNames[model.choices.method],
+    require(tableau(model.choices.method).adaptive(), kMethodNames[model.choices.method],
             " has no error estimate");
     require(rtol >= 0 && atol >= 0 && rtol + atol > 0,
             "rtol and atol must not be negative, nor both zero");

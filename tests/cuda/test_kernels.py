@@ -130,9 +130,9 @@ def test_sample_loss(architecture, plan):
 @pytest.mark.parametrize("architecture", [SMALL, Architecture.pinet(3, 2, 3, 8)])
 def test_window_loss(architecture):
     states, drives = architecture.out_features, architecture.in_features - architecture.out_features
-    t = 0.1 * torch.rand(40, 3, dtype=DOUBLE).cumsum(1)
-    inputs = torch.rand(40, 2, drives, 4) if drives else None
-    data = Windows(torch.rand(3, 40, states), t, torch.rand(2, 40, 1), inputs, "rk38", 2)
+    t = 0.1 * torch.rand(3, 40, dtype=DOUBLE).cumsum(0)
+    inputs = torch.rand(2, 40, drives, 4) if drives else None
+    data = Windows(torch.rand(3, 40, states), t, torch.rand(2, 40, 1), inputs, "rk4", 2)
     check_loss(architecture, flat_weights(architecture, SINGLE), data)
 
 
@@ -160,13 +160,13 @@ def test_adam():
     ("architecture", "dtype", "method", "plan"),
     [
         (SMALL, SINGLE, "rk4", "contract"),
-        (SMALL, DOUBLE, "heun", "expand"),
+        (SMALL, DOUBLE, "heun2", "expand"),
         (Architecture.tucker(4, 3, 3, 3), DOUBLE, "tsit5", "contract"),
     ],
 )
 def test_fixed_steps(architecture, dtype, method, plan):
-    t = 0.1 * torch.rand(35, 3, dtype=DOUBLE).cumsum(1)
-    inputs = torch.rand(1, 2, 1, 4, dtype=dtype) if architecture.in_features == 4 else None
+    t = 0.1 * torch.rand(3, 35, dtype=DOUBLE).cumsum(0)
+    inputs = torch.rand(2, 1, 1, 4, dtype=dtype) if architecture.in_features == 4 else None
 
     def solve(y0, *weights):
         return ops.runge_kutta(architecture, weights, y0, t, inputs=inputs, method=method)
@@ -179,8 +179,8 @@ def test_fixed_steps(architecture, dtype, method, plan):
     ("architecture", "method"), [(SMALL, "dopri5"), (Architecture.pinet(4, 3, 2, 3), "tsit5")]
 )
 def test_adaptive_steps(architecture, method):
-    t = 0.2 * torch.rand(35, 3, dtype=DOUBLE).cumsum(1)
-    inputs = torch.rand(35, 2, 1, 4, dtype=DOUBLE) if architecture.in_features == 4 else None
+    t = 0.2 * torch.rand(3, 35, dtype=DOUBLE).cumsum(0)
+    inputs = torch.rand(2, 35, 1, 4, dtype=DOUBLE) if architecture.in_features == 4 else None
     options = {"inputs": inputs, "method": method, "rtol": 1e-9, "atol": 1e-9}
 
     def solve(y0, *weights):
@@ -221,7 +221,7 @@ def test_a_blow_up_harms_neither_the_others_nor_the_gradient():
 def test_sensitivities(drives, dtype):
     (coefficients,) = random_weights(Architecture.polynomial(2 + drives, 2, 2), dtype)
     problem = (coefficients, 2, torch.randn(37, 2, dtype=dtype), torch.tensor([0, 0.1, 0.3]))
-    inputs = torch.rand(37, 2, drives, 4, dtype=dtype) if drives else None
+    inputs = torch.rand(2, 37, drives, 4, dtype=dtype) if drives else None
     for terms in (None, [], [11, 0, 4]):
         found = ops.sensitivities(*problem, terms=terms, inputs=inputs)
         with ops.plan("reference"):

@@ -46,7 +46,7 @@ void add_model(std::vector<Scenario>& all, Dtype dtype) {
   all.push_back(quadratic_loss(given));
   all.push_back(adam(given, pick({0, 0, 2})));
   all.push_back(fixed_solve(few, static_cast<Method>(generator() % kMethods), pick({1, 3})));
-  all.push_back(adaptive_solve(few, pick({0, 1}) ? kDopri5 : kTsit5));
+  all.push_back(adaptive_solve(few, pick({0, 1}) ? Method::dopri5 : Method::tsit5));
   all.push_back(kind == kPolynomial ? sensitivities(few) : coefficient_pullback(few));
 }
 
@@ -61,8 +61,8 @@ int main() {
     all.push_back(
         evaluation({{kPiNet, 3, 2, 3, kV1, 0, 0, 1, 37}, dtype, Plan::kContract, 3000}, true));
     // More steps than one level of checkpoints holds.
-    all.push_back(
-        fixed_solve({{kPolynomial, 9, 9, 1, 0, 0, 0, 1}, dtype, Plan::kAuto, 1}, kEuler, 9000));
+    all.push_back(fixed_solve({{kPolynomial, 9, 9, 1, 0, 0, 0, 1}, dtype, Plan::kAuto, 1},
+                              Method::euler, 9000));
     for (const int rank : {1, 13, 70}) all.push_back(csid_products(dtype, pick({1, 300}), rank));
     for (const int rank : {8, 24, 64})
       for (const bool by_row : {false, true})

@@ -10,7 +10,7 @@ struct Spec {
   using Real = float;
 
   static TK_FN constexpr Choices choices() {
-    Choices choices{kTucker, 2, 2, 2, kV1, 0, 0, 1, {2, 2}, kDopri5};
+    Choices choices{kTucker, 2, 2, 2, kV1, 0, 0, 1, {2, 2}, static_cast<int>(Method::dopri5)};
     choices.wanted = Kernel::kGradients ? 1 << kCore | 1 << kFactors | kWantsInput : 0;
     return choices;
   }

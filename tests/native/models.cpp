@@ -52,7 +52,7 @@ struct Setup {
 
   // Each sample has times of its own.
   Problem problem(Method method) {
-    model.choices.method = method;
+    model.choices.method = static_cast<int>(method);
     std::vector<double> times((kIntervals + 1) * samples);
     for (Index i = samples; i < std::ssize(times); ++i)
       times[i] = times[i - samples] + run.uniform(0.01, 0.1);
@@ -112,12 +112,13 @@ Scenario adam(const Case& given, Index substeps) {
   return scenario("Adam", given, [=](Setup& s) {
     constexpr Index kSteps = 2;
     const Index size = s.weight_count(), steps = substeps ? kIntervals : 1;
-    const TrainingSet set{substeps ? s.problem(kRk4) : Problem{s.input(s.shape.inputs), {}, {}, 0},
-                          substeps,
-                          s.input(s.shape.outputs, steps),
-                          s.input(s.shape.outputs, steps),
-                          s.samples,
-                          {}};
+    const TrainingSet set{
+        substeps ? s.problem(Method::classical_rk4) : Problem{s.input(s.shape.inputs), {}, {}, 0},
+        substeps,
+        s.input(s.shape.outputs, steps),
+        s.input(s.shape.outputs, steps),
+        s.samples,
+        {}};
     void* const vectors = s.run.watch(s.run.random(AdamUpdate::kVectors * size, 0.01, 0.2), size);
     void* const gradient = s.run.output(size);
     s.point_into(vectors, s.model.weights);
@@ -136,29 +137,33 @@ Scenario adam(const Case& given, Index substeps) {
 }
 
 Scenario fixed_solve(const Case& given, Method method, Index substeps) {
-  return scenario(std::string("fixed ") + kMethodNames[method], given, [=](Setup& s) {
-    const Problem problem = s.problem(method);
-    const int states = s.shape.states;
-    solve_fixed(s.context, s.model, problem, substeps, s.output(states, kIntervals + 1), s.samples);
-    s.want_gradients();
-    const View gy = s.input(states, kIntervals + 1);
-    solve_fixed_backward(s.context, s.model, problem, substeps, gy, s.output(states), s.samples);
-  });
+  return scenario(std::string("fixed ") + kMethodNames[static_cast<int>(method)], given,
+                  [=](Setup& s) {
+                    const Problem problem = s.problem(method);
+                    const int states = s.shape.states;
+                    solve_fixed(s.context, s.model, problem, substeps,
+                                s.output(states, kIntervals + 1), s.samples);
+                    s.want_gradients();
+                    const View gy = s.input(states, kIntervals + 1);
+                    solve_fixed_backward(s.context, s.model, problem, substeps, gy,
+                                         s.output(states), s.samples);
+                  });
 }
 
 Scenario adaptive_solve(const Case& given, Method method) {
-  return scenario(std::string("adaptive ") + kMethodNames[method], given, [=](Setup& s) {
-    const Problem problem = s.problem(method);
-    const int states = s.shape.states;
-    const Tolerances tolerances{1e-5, 1e-5, 100'000};
-    solve_adaptive(s.context, s.model, problem, tolerances, s.output(states, kIntervals + 1),
-                   s.run.array(std::vector<int>(s.samples)),
-                   s.run.array(std::vector<double>(s.samples)), s.samples);
-    s.want_gradients();
-    const View gy = s.input(states, kIntervals + 1);
-    solve_adaptive_backward(s.context, s.model, problem, tolerances, gy, s.output(states),
-                            s.samples);
-  });
+  return scenario(
+      std::string("adaptive ") + kMethodNames[static_cast<int>(method)], given, [=](Setup& s) {
+        const Problem problem = s.problem(method);
+        const int states = s.shape.states;
+        const Tolerances tolerances{1e-5, 1e-5, 100'000};
+        solve_adaptive(s.context, s.model, problem, tolerances, s.output(states, kIntervals + 1),
+                       s.run.array(std::vector<int>(s.samples)),
+                       s.run.array(std::vector<double>(s.samples)), s.samples);
+        s.want_gradients();
+        const View gy = s.input(states, kIntervals + 1);
+        solve_adaptive_backward(s.context, s.model, problem, tolerances, gy, s.output(states),
+                                s.samples);
+      });
 }
 
 // The last two terms are out of range, which the kernel must ignore.
@@ -171,7 +176,7 @@ Scenario sensitivities(const Case& given) {
         s.run.reals({0, 0, outputs - 1, monomials - 1, outputs, 0, 0, monomials});
     const Shape shape = derive(s.model.choices);
     s.model.weights[kDerivatives] = s.run.random(shape.block_size[kDerivatives], -0.4, 0.4);
-    const Problem problem = s.problem(kRk4);
+    const Problem problem = s.problem(Method::classical_rk4);
     solve_fixed(s.context, s.model, problem, 2, s.output(shape.states, kIntervals + 1), s.samples);
   });
 }

@@ -21,8 +21,8 @@ def limit_cycle(**placement):
 
 
 def limit_cycle_solution(y0, t):
-    """[T, B, 2] from y0 [B, 2] and t [T] or [B, T]."""
-    elapsed = torch.atleast_2d(t - t[..., :1]).T
+    """[T, B, 2] from y0 [B, 2] and t [T] or [T, B]."""
+    elapsed = (t - t[0]).reshape(len(t), -1)
     radius = (1 + (1 / y0.square().sum(-1) - 1) * torch.exp(-2 * elapsed)).rsqrt()
     angle = torch.atan2(y0[:, 1], y0[:, 0]) + elapsed
     return radius[..., None] * torch.stack([angle.cos(), angle.sin()], dim=-1)

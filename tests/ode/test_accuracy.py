@@ -61,7 +61,7 @@ def test_each_trajectory_has_its_own_grid_and_direction(method, options, device)
     y0 = systems.inside_the_cycle(6, device)
     spans = torch.rand(6, 9, dtype=torch.float64) * torch.tensor([1.0, -0.2]).repeat(3)[:, None]
     spans[2, 5:] = 0
-    t = spans.cumsum(1).to(device)
+    t = spans.cumsum(1).T.to(device)
     y = tk.odeint(limit_cycle(device=device), y0, t, method=method, options=options, **TIGHT)
     assert_close(y, limit_cycle_solution(y0, t), rtol=0, atol=1e-8)
 
@@ -73,7 +73,7 @@ def test_convergence_order_of_sampled_inputs(method, interpolation, order, devic
     amplitude = torch.tensor([[1.0], [-2.0]], dtype=torch.float64, device=device)
     for count in (101, 201):
         t = grid(0, 6, count, device)
-        u = (amplitude * t.sin())[..., None]
+        u = (amplitude * t.sin()).T[..., None]
         y = tk.odeint(model, -amplitude / 2, t, u=u, interpolation=interpolation, method=method)
         errors.append((y[..., 0].T - amplitude * (t.sin() - t.cos()) / 2).abs().max().item())
     assert math.log2(errors[0] / errors[1]) == pytest.approx(order, abs=0.3)

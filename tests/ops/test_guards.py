@@ -99,7 +99,7 @@ def raw_calls(architecture):
     def small(*shape):
         return 0.1 * torch.rand(shape, dtype=torch.float64)
 
-    solve = [small(5, 2), small(5, 4).cumsum(1), small(5, 3, 1, 4), *weights]
+    solve = [small(5, 2), small(4, 5).cumsum(0), small(3, 5, 1, 4), *weights]
     windows = [solve[0], small(3, 5, 2), small(3, 5, 2), *solve[1:3]]
     return [
         (lambda *t: RAW.evaluate(t, code, 2), [small(5, 3), *weights]),

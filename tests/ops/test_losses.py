@@ -32,9 +32,9 @@ def random_data(kind, architecture, like, count=75):
         root = draw(architecture.monomials, architecture.monomials)
         size = (states, architecture.monomials)
         return Quadratic(draw(*size), 0.1 * draw(*size), root @ root.T, 1 + draw() ** 2)
-    t = 0.1 * torch.rand(count, 4, dtype=torch.float64, device=like.device).cumsum(1)
-    inputs = draw(count, 3, drives, 4) if drives else None
-    return Windows(draw(4, count, states), t, draw(3, count, 1), inputs, "rk38", 2)
+    t = 0.1 * torch.rand(4, count, dtype=torch.float64, device=like.device).cumsum(0)
+    inputs = draw(3, count, drives, 4) if drives else None
+    return Windows(draw(4, count, states), t, draw(3, count, 1), inputs, "rk4", 2)
 
 
 @pytest.mark.parametrize("architecture", MODELS.values(), ids=MODELS)

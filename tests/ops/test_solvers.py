@@ -26,8 +26,8 @@ def random_problem(draw, architecture, dtype, device, batch):
     states, times = architecture.out_features, draw.randint(1, 5)
     y0 = 0.5 * torch.randn(batch, states, dtype=dtype, device=device)
     grids = draw.choice([(), (batch,)])
-    t = draw.choice([-0.1, 0.1]) * torch.rand(*grids, times, dtype=torch.float64).cumsum(-1) + 3
-    shape = (draw.choice([1, batch]), times - 1, architecture.in_features - states, 4)
+    t = draw.choice([-0.1, 0.1]) * torch.rand(times, *grids, dtype=torch.float64).cumsum(0) + 3
+    shape = (times - 1, draw.choice([1, batch]), architecture.in_features - states, 4)
     inputs = 0.3 * torch.randn(shape, dtype=dtype, device=device) if shape[2] else None
     return y0.requires_grad_(), t, inputs
 
@@ -49,15 +49,6 @@ def random_ode(seed, device):
         inputs,
         plan,
     )
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_tableaus_are_consistent(method):
-    tableau = METHODS[method]
-    assert [sum(row) for row in tableau.a] == pytest.approx([*tableau.c, 1][: len(tableau.a)])
-    if tableau.error:
-        assert sum(tableau.error) == pytest.approx(0, abs=1e-14)
-        assert [sum(row) for row in tableau.dense] == pytest.approx([*tableau.a[-1], 0], abs=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -90,7 +81,7 @@ def test_adaptive_steps_match_the_reference(seed, device, instruction_set):
     def solve(y0, *weights):
         y, status, reached = ops.adaptive_solve(architecture, weights, y0, t, **options)
         assert (status == SOLVED).all()
-        assert (reached.cpu() == t[..., -1]).all()
+        assert (reached.cpu() == t[-1]).all()
         return y
 
     assert_matches_reference(solve, tensors, plan, slack=4 if single else 1000)
@@ -100,7 +91,7 @@ def test_adaptive_steps_match_the_reference(seed, device, instruction_set):
 @pytest.mark.parametrize("plan", FUSED_PLANS)
 def test_the_adjoint_is_exact(architecture, plan, device):
     y0 = torch.randn(2, 2, dtype=torch.float64, device=device, requires_grad=True)
-    t = torch.tensor([[0, 0.1, 0.15], [1, 0.9, 0.9]])
+    t = torch.tensor([[0, 0.1, 0.15], [1, 0.9, 0.9]]).T
 
     def solve(y0, *weights):
         return ops.runge_kutta(architecture, weights, y0, t, substeps=2)

@@ -45,7 +45,7 @@ def test_vmap_over_starts_times_and_inputs(method, axes, own):
         return tk.odeint(model, y0, t, u=u, method=method)
 
     model = build("driven").model
-    stacks = [points(3, 2), 0.03 * torch.rand(3, *own, 4).cumsum(-1), torch.randn(3, *own, 4, 1)]
+    stacks = [points(3, 2), 0.03 * torch.rand(3, 4, *own).cumsum(1), torch.randn(3, 4, *own, 1)]
     pairs = list(zip(stacks, axes, strict=True))
     expected = [solve(*[each[i * (axis == 0)] for each, axis in pairs]) for i in range(3)]
     mapped = func.vmap(solve, axes)(*[each if axis == 0 else each[0] for each, axis in pairs])

@@ -159,7 +159,7 @@ def test_a_wide_driven_system_is_learned_from_fewer_samples_than_monomials():
     truth, model = (tk.TuckerNet(22, 2, 3, 2, **F64).requires_grad_(own) for own in (False, True))
     t, u = torch.linspace(0, 0.04, 3, **F64), torch.randn(3, 400, 20, **F64)
     options = {"interpolation": "hold", "rtol": 1e-12, "atol": 1e-12}
-    y = tk.odeint(truth, torch.randn(400, 2, **F64), t, u=u.transpose(0, 1), **options)
+    y = tk.odeint(truth, torch.randn(400, 2, **F64), t, u=u, **options)
     assert tk.fit_ode(model, t, y, u=u, interpolation="hold").converged
     x = torch.randn(100, 22, **F64)
     torch.testing.assert_close(model(x), truth(x), rtol=0, atol=1e-6)

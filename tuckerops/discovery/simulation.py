@@ -29,7 +29,7 @@ def free_run(
     t, segments = torch.from_numpy(times - times[0]), None
     if inputs.shape[1]:
         cubics = interpolated(times, filled(times, inputs), result.interpolation)
-        segments = torch.from_numpy(cubics)[None]
+        segments = torch.from_numpy(cubics)[:, None]
     states, _, _ = ops.adaptive_solve(
         Architecture.polynomial(system.in_features, len(scale), degree),
         [torch.from_numpy(system.dense(degree))],

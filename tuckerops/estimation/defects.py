@@ -71,5 +71,6 @@ def free_runs(
 def _runs(series: Series, path: np.ndarray, windows: np.ndarray) -> Runs:
     times = np.zeros((len(windows), windows.shape[1] + 1))
     np.cumsum(series.steps[windows] * (windows >= 0), axis=1, out=times[:, 1:])
-    inputs = torch.from_numpy(series.inputs[windows]) if series.inputs.shape[1] else None
-    return Runs(torch.from_numpy(path[series.left[windows[:, 0]]]), torch.from_numpy(times), inputs)
+    inputs = torch.from_numpy(series.inputs[windows.T]) if series.inputs.shape[1] else None
+    starts = torch.from_numpy(path[series.left[windows[:, 0]]])
+    return Runs(starts, torch.from_numpy(times.T), inputs)

@@ -10,16 +10,6 @@ from tuckerops.nn.base import PolynomialModule
 from tuckerops.ode.step_size import solve_with_step_size, substeps_within
 from tuckerops.ops.architecture import LIMITS
 
-# By torchdiffeq's names, where "rk4" is the 3/8 rule.
-FIXED_METHODS = {
-    "euler": "euler",
-    "midpoint": "midpoint",
-    "heun2": "heun",
-    "rk4": "rk38",
-    "classical_rk4": "rk4",
-}
-ADAPTIVE_METHODS = ("dopri5", "tsit5")
-
 Options = dict[str, Any]
 
 
@@ -39,7 +29,7 @@ def solve_adaptive(
         each = options["max_num_steps"]
         if not each >= 1:
             raise ValueError(f"max_num_steps must be at least 1, got {each}")
-        max_steps = int(min(each * max(t.shape[-1] - 1, 1), LIMITS["steps"]))
+        max_steps = int(min(each * max(t.shape[0] - 1, 1), LIMITS["steps"]))
     return ops.adaptive_solve(
         model.architecture,
         model.weights(),
@@ -61,7 +51,7 @@ def solve_fixed(
     method: str,
     options: Options,
 ) -> Tensor:
-    architecture, weights, method = model.architecture, model.weights(), FIXED_METHODS[method]
+    architecture, weights = model.architecture, model.weights()
 
     def solve(start: Tensor, times: Tensor, substeps: int) -> Tensor:
         return ops.runge_kutta(

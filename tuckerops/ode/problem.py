@@ -8,21 +8,22 @@ import torch
 from torch import Tensor
 
 from tuckerops.ode.guards import SHORT, Guard
-from tuckerops.ode.inputs import input_segments
+from tuckerops.ode.inputs import Interpolation, interpolate_inputs
 from tuckerops.ops.architecture import Architecture
+from tuckerops.ops.solvers import TIME_FIRST
 
 
 def flat_problem(
-    architecture: Architecture, y0: Tensor, t: Any, u: Any, interpolation: str
+    architecture: Architecture, y0: Tensor, t: Any, u: Any, interpolation: Interpolation
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """y0 [B, S], t [T] or [B, T], and the inputs' segments if the model has inputs."""
+    """y0 [B, S], t [T] or [T, B], and the interpolated inputs if the model has any."""
     shape, states = y0.shape, architecture.out_features
     if not shape or shape[-1] != states:
         raise ValueError(f"y0 must have shape [..., {states}] for this model, got {list(shape)}")
     t = _flat_times(t, y0)
     inputs = architecture.in_features - states
     if u is not None or inputs:
-        u = input_segments(t, _flat_inputs(u, y0, inputs), interpolation)
+        u = interpolate_inputs(t, _flat_inputs(u, y0, t.shape[0], inputs), interpolation)
     return y0 if len(shape) == 2 else y0.reshape(-1, states), t, u
 
 
@@ -34,16 +35,16 @@ def _flat_times(t: Any, y0: Tensor) -> Tensor:
             raise TypeError(f"t must be real, got {t.dtype}")
         t = t.double()
     shape = t.shape
-    if not shape or shape[-1] == 0 or (len(shape) > 1 and shape[:-1] != y0.shape[:-1]):
+    if not shape or shape[0] == 0 or (len(shape) > 1 and shape[1:] != y0.shape[:-1]):
         raise ValueError(
-            "t must be [times], or [*batch, times] for y0 [*batch, states], with at least one "
-            f"time; got t {list(shape)} and y0 {list(y0.shape)}"
+            "t must be [times], or [times, *batch] for y0 [*batch, states], with at least one "
+            f"time; got t {list(shape)} and y0 {list(y0.shape)}."
+            + _advice("t", -1, len(shape) > 1 and shape[:-1] == y0.shape[:-1])
         )
-    t = _check_times(t, t)
-    return t if len(shape) <= 2 else t.flatten(0, -2)
+    return _check_times(t, t) if len(shape) == 1 else _check_grids(flat := t.flatten(1), flat)
 
 
-def _flat_inputs(u: Any, y0: Tensor, inputs: int) -> Tensor:
+def _flat_inputs(u: Any, y0: Tensor, times: int, inputs: int) -> Tensor:
     if inputs < 0:
         raise ValueError("the model cannot be a vector field: it has fewer inputs than outputs")
     if u is None or inputs == 0:
@@ -55,13 +56,19 @@ def _flat_inputs(u: Any, y0: Tensor, inputs: int) -> Tensor:
         u = torch.from_numpy(np.array(u, dtype=np.float64))
     if u.dim() == 1 and inputs == 1:
         u = u[:, None]
-    if u.dim() < 2 or u.shape[-1] != inputs or (u.dim() > 2 and u.shape[:-2] != y0.shape[:-1]):
+    batch = y0.shape[:-1]
+    if u.shape != (times, inputs) and u.shape != (times, *batch, inputs):
         raise ValueError(
-            f"u must be [times, {inputs}], or [*batch, times, {inputs}] for y0 [*batch, states]; "
-            f"got u {list(u.shape)} and y0 {list(y0.shape)}"
+            f"u must hold one row of inputs for each time in t, as {[times, inputs]} or "
+            f"{[times, *batch, inputs]}; got {list(u.shape)}."
+            + _advice("u", -2, u.shape == (*batch, times, inputs))
         )
     u = _check_inputs(u, u)
-    return u if u.dim() <= 3 else u.flatten(0, -3)
+    return u if u.dim() <= 3 else u.flatten(1, -2)
+
+
+def _advice(name: str, time_axis: int, batch_is_first: bool) -> str:
+    return f" {TIME_FIRST} Pass {name}.movedim({time_axis}, 0)." if batch_is_first else ""
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
@@ -76,9 +83,23 @@ def _require_ordered(t: Tensor) -> None:
     times = as_array(t)
     if not np.isfinite(times).all():
         raise ValueError("t must be finite")
-    later, earlier = times[..., 1:], times[..., :-1]
-    if ((later > earlier).any(axis=-1) & (later < earlier).any(axis=-1)).any():
+    if not _is_ordered(times):
         raise ValueError("t must be increasing or decreasing")
+
+
+def _require_ordered_grids(t: Tensor) -> None:
+    """For t [T, B]. Where T equals B, only the values can show that the axes are swapped."""
+    times = as_array(t)
+    if times.shape[-2] == times.shape[-1] and _is_ordered(times):
+        frozen = (times == times[..., :1, :]).all() and (times != times[..., :1]).any()
+        if frozen or not _is_ordered(times.swapaxes(-2, -1)):
+            raise ValueError("t runs along its last axis." + _advice("t", -1, True))
+    _require_ordered(t.mT)
+
+
+def _is_ordered(times: np.ndarray) -> bool:
+    later, earlier = times[..., 1:], times[..., :-1]
+    return not ((later > earlier).any(axis=-1) & (later < earlier).any(axis=-1)).any()
 
 
 def _require_finite(u: Tensor) -> None:
@@ -87,4 +108,5 @@ def _require_finite(u: Tensor) -> None:
 
 
 _check_times = Guard("check_times", "Tensor t", _require_ordered)
+_check_grids = Guard("check_grids", "Tensor t", _require_ordered_grids)
 _check_inputs = Guard("check_inputs", "Tensor u", _require_finite)

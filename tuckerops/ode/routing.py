@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from tuckerops.nn.base import PolynomialModule
-from tuckerops.ode.fused import ADAPTIVE_METHODS, FIXED_METHODS, Options
+from tuckerops.ode.fused import Options
+from tuckerops.ops.methods import ADAPTIVE_METHODS, METHODS
 
 
 def find_obstacle(
@@ -32,7 +33,7 @@ def find_obstacle(
         if not (_is_number(rtol) and _is_number(atol)):
             return "rtol or atol is not one number"
         known: tuple[str, ...] = ("max_num_steps",)
-    elif method in FIXED_METHODS:
+    elif method in METHODS:
         known = ("step_size", "substeps")
     else:
         return f"the method {method!r} is not fused"
@@ -71,7 +72,7 @@ def torchdiffeq_for(
     import torchdiffeq
     from torchdiffeq._impl.odeint import SOLVERS
 
-    fused_only = {*ADAPTIVE_METHODS, *FIXED_METHODS} - SOLVERS.keys()
+    fused_only = METHODS.keys() - SOLVERS.keys()
     extensions = {
         "u": u is not None,
         "return_status": return_status,

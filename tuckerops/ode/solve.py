@@ -6,8 +6,9 @@ from typing import Any
 from torch import Tensor
 
 from tuckerops.ode.field import as_field, fusable_model
-from tuckerops.ode.fused import ADAPTIVE_METHODS, Options, solve_adaptive, solve_fixed
+from tuckerops.ode.fused import Options, solve_adaptive, solve_fixed
 from tuckerops.ode.guards import has_values
+from tuckerops.ode.inputs import Interpolation
 from tuckerops.ode.problem import flat_problem
 from tuckerops.ode.routing import find_adjoint_obstacle, find_obstacle, torchdiffeq_for
 from tuckerops.ode.status import (
@@ -17,6 +18,7 @@ from tuckerops.ode.status import (
     ends_finite,
     fixed_step_status,
 )
+from tuckerops.ops.methods import ADAPTIVE_METHODS
 
 
 def odeint(
@@ -30,7 +32,7 @@ def odeint(
     options: Options | None = None,
     event_fn: Callable[..., Any] | None = None,
     u: Any = None,
-    interpolation: str = "cubic",
+    interpolation: Interpolation = None,
     return_status: bool = False,
 ) -> Any:
     """Solves y' = func(y) from y(t[0]) = y0, with the arguments of `torchdiffeq.odeint`.
@@ -39,14 +41,16 @@ def odeint(
         func: a TuckerNet, PiNet, PolyNet or a `VectorField` of one, which is solved in one kernel;
             or any f(t, y), which goes to torchdiffeq.
         y0: [*batch, states]. Each row is a trajectory, with its own step sizes.
-        t: [T], increasing or decreasing; or [*batch, T] for a grid per trajectory.
+        t: [T], increasing or decreasing; or [T, *batch] for a grid per trajectory.
         rtol, atol: the error allowed in one step of an adaptive method.
         method: "dopri5" or "tsit5" (adaptive); "euler", "midpoint", "heun2", "rk4" (the 3/8 rule)
             or "classical_rk4" (fixed steps). Any other goes to torchdiffeq.
         options: "max_num_steps" for an adaptive method; "step_size" or "substeps" (equal steps per
             interval of t) for a fixed one. Any other goes to torchdiffeq.
-        u: [T, inputs] or [*batch, T, inputs], sampled at t. The model takes the states, then these.
-        interpolation: of u between its samples: "cubic", "linear" or "hold".
+        u: [T, inputs] or [T, *batch, inputs], sampled at t. The model takes the states, then these.
+        interpolation: of u between its samples: "cubic", "linear" or "hold", or a list with a
+            name for each input. By default an input that moves in steps is held, and any other is
+            cubic.
         return_status: return `(y, SolveStatus)`, and raise no `SolverError`.
 
     Returns:
@@ -99,7 +103,7 @@ def odeint_adjoint(
     adjoint_options: Options | None = None,
     adjoint_params: Iterable[Tensor] | None = None,
     u: Any = None,
-    interpolation: str = "cubic",
+    interpolation: Interpolation = None,
     return_status: bool = False,
 ) -> Any:
     """As `torchdiffeq.odeint_adjoint`. Where `odeint` is fused, this is the same solve.

@@ -64,8 +64,10 @@ def fixed_step_status(y: Tensor, t: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """What `ops.adaptive_solve` would return for y [T, B, S], where only overflow shows failure."""
     lost = (~y.isfinite().all(dim=-1)).cumsum(dim=0) > 0
     last_good = ((~lost).sum(dim=0) - 1).clamp(min=0)
-    times = t.detach().to(y.device, torch.float64).expand_as(lost.T)
-    reached = times.gather(1, last_good[:, None])[:, 0]
+    times = t.detach().to(y.device, torch.float64)
+    reached = (
+        (times if t.ndim == 2 else times[:, None]).expand_as(lost).gather(0, last_good[None])[0]
+    )
     return y.masked_fill(lost[..., None], math.nan), lost[-1].int() * BLEW_UP, reached
 
 

@@ -36,8 +36,8 @@ def solve_with_step_size(solve: Solver, y0: Tensor, t: Tensor, step_size: float)
 
 
 def substeps_within(t: Tensor, step_size: float) -> int:
-    """The fewest equal parts that bring every interval of t [T] or [B, T] down to `step_size`."""
-    spans = t.detach().diff().abs()
+    """The fewest equal parts that bring every interval of t [T] or [T, B] down to `step_size`."""
+    spans = t.detach().diff(dim=0).abs()
     longest = spans.max().item() if spans.numel() else 0.0
     return max(1, math.ceil(_checked_steps(longest, step_size) * (1 - 1e-5)))
 

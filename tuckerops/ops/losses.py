@@ -31,7 +31,7 @@ class Samples:
 
 @dataclass(frozen=True)
 class Windows:
-    """Pieces of trajectories y [H + 1, B, S] at times t [B, H + 1], each solved from its start.
+    """Pieces of trajectories y [H + 1, B, S] at times t [H + 1, B], each solved from its start.
 
     The targets are `y[1:]`. The other fields are as `runge_kutta` takes them.
     """
@@ -40,7 +40,7 @@ class Windows:
     t: Tensor
     scale: Tensor
     inputs: Tensor | None = None
-    method: str = "rk4"
+    method: str = "classical_rk4"
     substeps: int = 1
 
 

@@ -16,6 +16,7 @@ class Tableau:
     """
 
     index: int
+    order: int
     a: list[list[float]]
     c: list[float]
     error: list[float]
@@ -24,6 +25,8 @@ class Tableau:
 
 METHODS = {name: Tableau(**entries) for name, entries in _C.tableaus().items()}
 TABLEAUS = list(METHODS.values())
+METHODS |= {"heun": METHODS["heun2"], "rk38": METHODS["rk4"]}  # other spellings
+ADAPTIVE_METHODS = frozenset(name for name, tableau in METHODS.items() if tableau.error)
 
 
 def method_index(method: str) -> int:

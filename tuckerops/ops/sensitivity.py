@@ -28,7 +28,7 @@ def sensitivities(
     *,
     terms: Tensor | np.ndarray | Sequence[int] | None = None,
     inputs: Tensor | None = None,
-    method: str = "rk4",
+    method: str = "classical_rk4",
     substeps: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`runge_kutta` for coefficients [S, M], with the exact derivatives of its steps.

@@ -15,6 +15,7 @@ from tuckerops.ops.reference import adaptive, fixed, models
 from tuckerops.ops.wiring import Axes, FusedOp, Tensors, mapped_first
 
 DEFAULT_STEPS, DEFAULT_STEPS_PER_INTERVAL = 1_000_000, 100
+TIME_FIRST = "Time is the first axis of every array."
 
 
 def _constants(code: Sequence[int], *_: Any) -> range:
@@ -47,7 +48,7 @@ def _adaptive_reference(
 
 
 def _fixed_fake(tensors: Tensors, *_: Any) -> Tensor:
-    return tensors[0].new_empty((tensors[1].shape[-1], *tensors[0].shape))
+    return tensors[0].new_empty((tensors[1].shape[0], *tensors[0].shape))
 
 
 def _adaptive_fake(tensors: Tensors, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -64,11 +65,12 @@ def _fold(
         return None
     y0, t, *inputs = [mapped_first(tensors[i], axes[i], size) for i in range(first)]
     batch = y0.shape[:2]
-    per_trajectory = [y0, t if t.ndim == 3 else t[:, None], *inputs]
-    problem = [each.expand(*batch, *each.shape[2:]).flatten(0, 1) for each in per_trajectory]
-    for i in range(1, first):
-        if axes[i] is None and per_trajectory[i].shape[1] == 1:
-            problem[i] = tensors[i]
+    problem = [y0.flatten(0, 1)]
+    for i, each in enumerate([t if t.ndim == 3 else t[..., None], *inputs], start=1):
+        if axes[i] is None and each.shape[2] == 1:
+            problem.append(tensors[i])
+        else:
+            problem.append(each.transpose(0, 1).expand(-1, *batch, *each.shape[3:]).flatten(1, 2))
     results = op([*problem, *tensors[first:]], code, *options)
     if isinstance(results, Tensor):
         return results.unflatten(1, batch), 1
@@ -89,16 +91,16 @@ def runge_kutta(
     t: Tensor,
     *,
     inputs: Tensor | None = None,
-    method: str = "rk4",
+    method: str = "classical_rk4",
     substeps: int = 1,
 ) -> Tensor:
     """Takes `substeps` equal steps between each pair of times. The gradient is their exact adjoint.
 
     Args:
         y0: [B, S], for a model of S outputs and S + U inputs.
-        t: [T] or [B, T].
-        inputs: [B or 1, T - 1, U, 4] if U > 0: each input as a cubic in its interval's fraction.
-        method: euler, midpoint, heun, rk4 (the classical one), rk38, dopri5 or tsit5.
+        t: [T] or [T, B].
+        inputs: [T - 1, B or 1, U, 4] if U > 0: each input as a cubic in its interval's fraction.
+        method: any that `odeint` fuses, by the same name.
 
     Returns:
         [T, B, S].
@@ -137,7 +139,7 @@ def adaptive_solve(
     if not (rtol >= 0 and atol >= 0 and rtol + atol > 0):
         raise ValueError(f"rtol and atol must not be negative nor both zero, got {rtol} and {atol}")
     if max_steps is None:
-        max_steps = DEFAULT_STEPS + DEFAULT_STEPS_PER_INTERVAL * (t.shape[-1] - 1)
+        max_steps = DEFAULT_STEPS + DEFAULT_STEPS_PER_INTERVAL * (t.shape[0] - 1)
     tolerances = (rtol, atol, checked_size("max_steps", max_steps, LIMITS["steps"]))
     fused = plans.serves(architecture, y0, "adaptive_solve", index)
     run = _ADAPTIVE if fused else _adaptive_reference
@@ -159,16 +161,24 @@ def checked_problem(
         raise ValueError("an ODE needs a model with at least as many inputs as outputs")
     if y0.ndim != 2 or y0.shape[1] != states:
         raise ValueError(f"y0 must be [batch, {states}], got {tuple(y0.shape)}")
-    if not (t.ndim == 1 or (t.ndim == 2 and _fits(t.shape[0], y0))) or t.shape[-1] == 0:
-        raise ValueError(f"t must be [times] or [{y0.shape[0]}, times], got {tuple(t.shape)}")
+    if not (t.ndim == 1 or (t.ndim == 2 and _fits(t.shape[1], y0))) or t.shape[0] == 0:
+        raise ValueError(
+            f"t must be [times] or [times, {y0.shape[0]}], got {list(t.shape)}. {TIME_FIRST}"
+        )
     if t.dtype != torch.float64 or t.device != y0.device:
         t = t.to(y0.device, y0.dtype if y0.is_mps else torch.float64)
     if inputs is None and drives == 0:
         return [y0, t]
-    each = (t.shape[-1] - 1, drives, 4)
-    if inputs is None or inputs.shape[1:] != each or not _fits(inputs.shape[0], y0):
-        found = None if inputs is None else tuple(inputs.shape)
-        raise ValueError(f"inputs must have shape (batch or 1, *{each}), got {found}")
+    if (
+        inputs is None
+        or inputs.shape[2:] != (drives, 4)
+        or inputs.shape[0] != t.shape[0] - 1
+        or not _fits(inputs.shape[1], y0)
+    ):
+        raise ValueError(
+            f"inputs must have shape [{t.shape[0] - 1}, batch or 1, {drives}, 4], got "
+            f"{None if inputs is None else list(inputs.shape)}. {TIME_FIRST}"
+        )
     return [y0, t, inputs.to(y0)] if drives else [y0, t]
 
 

@@ -42,8 +42,8 @@ def fit_ode(
     substeps: int | Literal["auto"] = "auto",
     horizon: int | Literal["auto"] = "auto",
     u: Any = None,
-    interpolation: str = "cubic",
-    method: str = "rk4",
+    interpolation: str | None = None,
+    method: str = "classical_rk4",
     batch_size: int | None = None,
     seed: int = 0,
     callback: Callback | None = None,
@@ -60,7 +60,8 @@ def fit_ode(
             for noisy data.
         u: inputs [T, U] at the times t, batched or listed like y. The model then takes S + U
             features: the states, then the inputs.
-        interpolation: how u runs between samples: "cubic", "linear" or "hold".
+        interpolation: how u runs between samples: "cubic", "linear" or "hold". By default, as
+            in `odeint`.
         method: the Runge-Kutta method, as in `ops.runge_kutta`.
         batch_size: the windows in each of Adam's steps.
 

@@ -28,9 +28,9 @@ def taken(data: Data, index: slice | Tensor) -> Data:
     """Some of the samples or windows."""
     if isinstance(data, Samples):
         return Samples(data.x[index], data.y[index], data.scale)
-    inputs = None if data.inputs is None else data.inputs[index]
+    inputs = None if data.inputs is None else data.inputs[:, index]
     return replace(
-        data, y=data.y[:, index], t=data.t[index], scale=data.scale[:, index], inputs=inputs
+        data, y=data.y[:, index], t=data.t[:, index], scale=data.scale[:, index], inputs=inputs
     )
 
 

@@ -16,8 +16,8 @@ def _midpoints(windows: Windows) -> tuple[Tensor, Tensor]:
     points = (windows.y[1:] + windows.y[:-1]) / 2
     if windows.inputs is not None:
         halfway = windows.inputs @ windows.inputs.new_tensor([1, 1 / 2, 1 / 4, 1 / 8])
-        points = torch.cat([points, halfway.transpose(0, 1)], dim=2)
-    return points, windows.t.diff(dim=1).T
+        points = torch.cat([points, halfway], dim=2)
+    return points, windows.t.diff(dim=0)
 
 
 def integral_regression(session: Session, windows: Windows) -> tuple[Regression, Tensor]:

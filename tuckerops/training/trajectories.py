@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from tuckerops.ode.inputs import INTERPOLATIONS, input_segments
+from tuckerops.ode.inputs import Interpolation, check_interpolation, interpolate_inputs
 from tuckerops.ops.losses import Windows
 from tuckerops.training.checks import checked_array, with_columns
 from tuckerops.training.session import Session
@@ -63,17 +63,16 @@ class Trajectories:
         """`scale` [S] weighs each state's error. Padding weighs nothing, also in the mean."""
         real = (index[1:] > index[:-1]).double()
         weights = (real / real.mean().sqrt())[..., None] * scale
-        inputs = self.segments[index[:-1].T] if self.segments.shape[1] else None
-        return Windows(self.y[index], self.t[index.T], weights, inputs, method, substeps)
+        inputs = self.segments[index[:-1]] if self.segments.shape[1] else None
+        return Windows(self.y[index], self.t[index], weights, inputs, method, substeps)
 
 
 def checked_trajectories(
-    session: Session, t: Any, y: Any, u: Any, interpolation: str
+    session: Session, t: Any, y: Any, u: Any, interpolation: Interpolation
 ) -> Trajectories:
     states = session.architecture.out_features
     drives = session.architecture.in_features - states
-    if interpolation not in INTERPOLATIONS:
-        raise ValueError(f"interpolation must be one of {INTERPOLATIONS}, got {interpolation!r}")
+    check_interpolation(interpolation, drives)
     if drives < 0 or (drives > 0) != (u is not None):
         raise ValueError(
             f"model maps {states + drives} features to {states}, and u is "
@@ -111,7 +110,9 @@ def _each(name: str, value: Any, count: int) -> Sequence[Any]:
     return [value] * count
 
 
-def _part(session: Session, label: str, t: Any, y: Any, u: Any, interpolation: str) -> list[Tensor]:
+def _part(
+    session: Session, label: str, t: Any, y: Any, u: Any, interpolation: Interpolation
+) -> list[Tensor]:
     """The fields of `Trajectories` for y [T, S], or for a batch [T, B, S] on one time grid."""
     states = session.architecture.out_features
     drives = session.architecture.in_features - states
@@ -135,5 +136,7 @@ def _part(session: Session, label: str, t: Any, y: Any, u: Any, interpolation: s
     if drives:
         inputs = series("u", u, drives, x.shape[:1]).expand(len(x), -1, -1)
         x = torch.cat([x, inputs], dim=2)
-        segments[:, :-1] = input_segments(t, inputs, interpolation)
+        segments[:, :-1] = interpolate_inputs(t, inputs.transpose(0, 1), interpolation).transpose(
+            0, 1
+        )
     return [t.repeat(len(x)), x.flatten(0, 1), segments.flatten(0, 1), (t < t[-1]).repeat(len(x))]

@@ -1,13 +1,22 @@
-// Explicit Runge-Kutta methods. A new one is a name in kMethodNames and a case in `tableau`.
+// Explicit Runge-Kutta methods. A new one is a function that returns its tableau, and a line in
+// TK_METHODS. order_conditions.h checks the orders that it states.
 #pragma once
 
 #include "../platform.h"
 
-namespace tk {
+// The function's name is the method's name everywhere, and torchdiffeq's where that has one.
+// clang-format off
+#define TK_METHODS(X) \
+  X(euler)            \
+  X(midpoint)         \
+  X(heun2)            \
+  X(classical_rk4)    \
+  X(rk4)              \
+  X(dopri5)           \
+  X(tsit5)
+// clang-format on
 
-enum Method : int { kEuler, kMidpoint, kHeun, kRk4, kRk38, kDopri5, kTsit5, kMethods };
-constexpr const char* kMethodNames[kMethods] = {"euler", "midpoint", "heun", "rk4",
-                                                "rk38",  "dopri5",   "tsit5"};
+namespace tk {
 
 constexpr int kMaxSlopes = 7;
 constexpr int kDenseDegree = 4;
@@ -15,18 +24,51 @@ constexpr int kDenseDegree = 4;
 // Slope i is taken at y + h Σ a[i][j] k[j], and row `stages` of `a` gives the step's end.
 // An adaptive method takes one more slope there, which is also the next step's first.
 struct Tableau {
-  int stages;
-  bool adaptive;
+  int stages, order;
+  int embedded_order;  // of the error estimate and the dense output; 0 if there are none
   double c[kMaxSlopes];
   double a[kMaxSlopes][kMaxSlopes];
   double error[kMaxSlopes];
   double dense[kMaxSlopes][kDenseDegree];  // slope i weighs Σ dense[i][p] θ^(p+1) at fraction θ
+
+  TK_FN constexpr bool adaptive() const { return embedded_order > 0; }
 };
 
-TK_FN constexpr Tableau dormand_prince() {
+namespace methods {
+
+TK_FN constexpr Tableau euler() { return {1, 1, 0, {0}, {{}, {1}}, {}, {}}; }
+
+TK_FN constexpr Tableau midpoint() { return {2, 2, 0, {0, 0.5}, {{}, {0.5}, {0, 1}}, {}, {}}; }
+
+TK_FN constexpr Tableau heun2() { return {2, 2, 0, {0, 1}, {{}, {1}, {0.5, 0.5}}, {}, {}}; }
+
+TK_FN constexpr Tableau classical_rk4() {
+  return {4,
+          4,
+          0,
+          {0, 0.5, 0.5, 1},
+          {{}, {0.5}, {0, 0.5}, {0, 0, 1}, {1. / 6, 1. / 3, 1. / 3, 1. / 6}},
+          {},
+          {}};
+}
+
+// Kutta's 3/8 rule.
+TK_FN constexpr Tableau rk4() {
+  return {4,
+          4,
+          0,
+          {0, 1. / 3, 2. / 3, 1},
+          {{}, {1. / 3}, {-1. / 3, 1}, {1, -1, 1}, {0.125, 0.375, 0.375, 0.125}},
+          {},
+          {}};
+}
+
+// Dormand and Prince's pair.
+TK_FN constexpr Tableau dopri5() {
   return {
       6,
-      true,
+      5,
+      4,
       {0, 0.2, 0.3, 0.8, 8. / 9, 1, 1},
       {{},
        {0.2},
@@ -45,9 +87,11 @@ TK_FN constexpr Tableau dormand_prince() {
        {0, 40617522. / 29380423, -110615467. / 29380423, 69997945. / 29380423}}};
 }
 
-TK_FN constexpr Tableau tsitouras() {
+// Tsitouras's pair.
+TK_FN constexpr Tableau tsit5() {
   return {6,
-          true,
+          5,
+          4,
           {0, 0.161, 0.327, 0.9, 0.9800255409045097, 1, 1},
           {{},
            {0.161},
@@ -69,33 +113,24 @@ TK_FN constexpr Tableau tsitouras() {
            {0, 1.5, -4, 2.5}}};
 }
 
+}  // namespace methods
+
+#define TK_ENUMERATOR(name) name,
+enum class Method : int { TK_METHODS(TK_ENUMERATOR) kCount };
+#undef TK_ENUMERATOR
+constexpr int kMethods = static_cast<int>(Method::kCount);
+
+#define TK_NAME(name) #name,
+constexpr const char* kMethodNames[kMethods] = {TK_METHODS(TK_NAME)};
+#undef TK_NAME
+
+// A number that is no method's gets no stages. The bindings refuse it.
 TK_FN constexpr Tableau tableau(int method) {
-  switch (method) {
-    case kMidpoint:
-      return {2, false, {0, 0.5}, {{}, {0.5}, {0, 1}}, {}, {}};
-    case kHeun:
-      return {2, false, {0, 1}, {{}, {1}, {0.5, 0.5}}, {}, {}};
-    case kRk4:
-      return {4,
-              false,
-              {0, 0.5, 0.5, 1},
-              {{}, {0.5}, {0, 0.5}, {0, 0, 1}, {1. / 6, 1. / 3, 1. / 3, 1. / 6}},
-              {},
-              {}};
-    case kRk38:
-      return {4,
-              false,
-              {0, 1. / 3, 2. / 3, 1},
-              {{}, {1. / 3}, {-1. / 3, 1}, {1, -1, 1}, {0.125, 0.375, 0.375, 0.125}},
-              {},
-              {}};
-    case kDopri5:
-      return dormand_prince();
-    case kTsit5:
-      return tsitouras();
-    default:
-      return {1, false, {0}, {{}, {1}}, {}, {}};
-  }
+#define TK_CASE(name) \
+  if (method == static_cast<int>(Method::name)) return methods::name();
+  TK_METHODS(TK_CASE)
+#undef TK_CASE
+  return {};
 }
 
 }  // namespace tk

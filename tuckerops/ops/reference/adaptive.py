@@ -30,7 +30,7 @@ class _Clock:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.times = problem.t.expand(problem.y0.shape[0], -1)
+        self.times = problem.t.t().expand(problem.y0.shape[0], -1)
         self.direction = torch.where(self.times[:, -1:] < self.times[:, :1], -1, 1)
         self.offsets = (self.times - self.times[:, :1]) * self.direction
         self.fixed = self.offsets.detach().contiguous()
@@ -54,7 +54,7 @@ class _Clock:
         span = self.spans.gather(1, interval)
         scale = torch.where(span > 0, span.detach(), 1)
         start, length = (elapsed - self.fixed.gather(1, interval)) / scale, size / scale
-        cubics = segments.take_along_dim(interval[:, :, None, None], dim=1)[:, 0]
+        cubics = segments.take_along_dim(interval[None, :, :, None], dim=0)[0]
         h = self.direction * length * span
         return Step(h.to(y0.dtype), cubics, start.to(y0.dtype), length.to(y0.dtype))
 

@@ -16,8 +16,8 @@ from tuckerops.ops.torch_private import any_mapped
 class Problem(NamedTuple):
     field: Callable[[Tensor], Tensor]
     y0: Tensor  # [B, S]
-    t: Tensor  # [T] or [B, T]
-    segments: Tensor | None = None  # [B or 1, T - 1, U, 4]
+    t: Tensor  # [T] or [T, B]
+    segments: Tensor | None = None  # [T - 1, B or 1, U, 4]
 
 
 class Step(NamedTuple):
@@ -63,11 +63,11 @@ def solve(problem: Problem, tableau: Tableau, substeps: int) -> Tensor:
 def _march(problem: Problem, tableau: Tableau, substeps: int, kept: Tensor | None = None) -> Tensor:
     y = problem.y0
     states = [y]
-    for interval, size in enumerate((problem.t.diff() / substeps).to(y.dtype).unbind(-1)):
+    for interval, size in enumerate((problem.t.diff(dim=0) / substeps).to(y.dtype).unbind()):
         h = size[..., None]
         if kept is not None:
             y, h = torch.where(kept[interval + 1], y, 0), torch.where(kept[interval + 1], h, 0)
-        cubics = None if problem.segments is None else problem.segments[:, interval]
+        cubics = None if problem.segments is None else problem.segments[interval]
         for substep in range(substeps):
             y, _ = advance(problem, tableau, y, Step(h, cubics, substep / substeps, 1 / substeps))
         states.append(y)

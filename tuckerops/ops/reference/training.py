@@ -81,5 +81,6 @@ def _minibatch(data: Sequence[Tensor], rows: slice) -> list[Tensor]:
         shared = tensor.ndim < -axis or tensor.shape[axis] == 1
         return tensor if shared else tensor.movedim(axis, 0)[rows].movedim(0, axis)
 
-    # The samples' axis is the last but one, except in the inputs' segments.
-    return [part(tensor, -2) for tensor in data[:4]] + [part(tensor, -4) for tensor in data[4:]]
+    # The samples' axis in the starts, the targets, their scale, the times and the inputs.
+    axes = (-2, -2, -2, -1 if len(data) > 3 and data[3].ndim == 2 else -2, -3)
+    return [part(tensor, axis) for tensor, axis in zip(data, axes, strict=False)]
