@@ -1,6 +1,7 @@
 """Every form of a result says the same thing."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -86,3 +87,43 @@ def test_a_solution_that_runs_away_raises():
 def test_simulate_refuses(result, arguments, cause):
     with pytest.raises(ValueError, match=cause):
         result.simulate(*arguments)
+
+
+HOURS = pd.date_range("2031-05-01", periods=25, freq="h")
+DECAY = np.exp(-0.2 * np.arange(25))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [HOURS, HOURS.values, list(HOURS), pd.Series(HOURS.tz_localize("UTC")), HOURS - HOURS[0]],
+)
+def test_dates_are_simulated_in_the_unit_of_the_fit(times, tmp_path):
+    by_hour = tk.discover(np.arange(25), DECAY, degree=1)
+    with pytest.raises(ValueError, match="unit of time is not known"):
+        by_hour.simulate([1], times)
+    by_hour.time_unit = "h"
+    for fitted in (by_hour, tk.discover(HOURS, DECAY, degree=1)):
+        tk.save(fitted, tmp_path / "decay.tk")
+        run = tk.load(tmp_path / "decay.tk").simulate([1], times)
+        np.testing.assert_allclose(run[:, 0], DECAY, rtol=1e-5)
+
+
+def test_simulate_matches_labels(result):
+    expected = result.simulate([4, 2], T)
+    for start in ({"lynx": 2, "hare": 4}, pd.Series({"year": 0, "lynx": 2, "hare": 4})):
+        np.testing.assert_array_equal(result.simulate(start, T), expected)
+    with pytest.raises(ValueError, match=r"lacks \['hare'\]"):
+        result.simulate({"lynx": 2, "rabbit": 4}, T)
+
+    table = pd.DataFrame({"t": T, "gain": np.cos(T), "loss": np.ones_like(T)})
+    level = np.sin(T) - 0.1 * T
+    driven = tk.discover(T, level, u=table[["gain", "loss"]], equations=["a*gain - b*loss"])
+    shuffled = table[["loss", "t", "gain"]].sample(frac=1, random_state=0)
+    np.testing.assert_allclose(driven.simulate([0], table["t"], shuffled)[:, 0], level, atol=1e-3)
+
+
+def test_the_tested_range_is_printed_and_saved(result, tmp_path):
+    tk.save(replace(result, tested_range=np.array([[0.5, 20], [1000.1, 1000.4]])), tmp_path / "a")
+    loaded = tk.load(tmp_path / "a")
+    assert "Tested for hare from 0.5 to 20, lynx from 1000.1 to 1000.4." in str(loaded)
+    assert loaded.summary()["tested_range"]["hare"] == [0.5, 20]

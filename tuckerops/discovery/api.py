@@ -85,7 +85,8 @@ def discover(
         outcome, notes = reweighted_search(search, data)
         if interpolation is None and between != "cubic":
             outcome, notes = _with_stepped_inputs(search, data, outcome, notes)
-        return Reporter(data, outcome, variables, between).result(notes)
+        result = Reporter(data, outcome, variables, between).result(notes)
+    return replace(result, time_unit="day" if data.dated else None, undated=not data.dated)
 
 
 def _with_stepped_inputs(

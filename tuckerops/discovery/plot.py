@@ -1,45 +1,50 @@
-"""The picture of a result: data, free run and residuals."""
+"""The picture of fitted equations: the data, the free run, and their difference."""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from tuckerops.discovery.result import Discovery
-from tuckerops.discovery.simulation import free_run
 from tuckerops.symbolic.notation import printable
+
+# From a start [S], times [T] and inputs [T, U] to the states [T, S], with NaN once a run fails.
+Solver = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 _CURVE_POINTS = 600
 
 
-def _runs(result: Discovery, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A trajectory's free run: times and states for its curve, and the states at the readings."""
-    times, inputs = result.times[index], result.inputs[index]
-    start = result.start_times[index]
-    curve = np.union1d(times, [start])
-    if inputs.shape[1]:
-        inputs = inputs[np.searchsorted(times, curve)]
-    else:
-        curve = np.union1d(curve, np.linspace(start, times[-1], _CURVE_POINTS))
-        inputs = np.empty((len(curve), 0))
-    states = free_run(result, result.starts[index], curve, inputs)
-    return curve, states, states[np.searchsorted(curve, times)]
+def plot_free_runs(
+    solve: Solver,
+    names: Sequence[str],
+    title: str,
+    times: Sequence[np.ndarray],
+    values: Sequence[np.ndarray],
+    inputs: Sequence[np.ndarray],
+    starts: np.ndarray,
+    start_times: np.ndarray,
+) -> Figure:
+    """A row of panels for each of `names`, which label the first columns of the data.
 
-
-def plot_discovery(result: Discovery) -> Figure:
-    columns = len(result.names)
+    Each of R trajectories has increasing times [T], values [T, columns] and inputs [T, U], where U
+    may be 0. Its free run begins from `starts` [R, S] at `start_times` [R].
+    """
+    columns = len(names)
     figure = Figure(figsize=(11, 0.9 + 2.1 * columns), layout="constrained")
     axes = figure.subplots(columns, 2, sharex=True, squeeze=False, width_ratios=[3, 2])
-    for index, (times, values) in enumerate(zip(result.times, result.values, strict=True)):
-        curve, states, fitted = _runs(result, index)
-        dots = {"color": f"C{index % 10}", "markersize": 6 if len(times) < 200 else 2}
-        dots["rasterized"] = len(times) > 5000
+    for index, (t, y) in enumerate(zip(times, values, strict=True)):
+        curve, drive = _curve(start_times[index], t, inputs[index])
+        states = solve(starts[index], curve, drive)
+        fitted = states[np.searchsorted(curve, t)]
+        dots = {"color": f"C{index % 10}", "markersize": 6 if len(t) < 200 else 2}
+        dots["rasterized"] = len(t) > 5000
         for column, (left, right) in enumerate(axes):
-            left.plot(times, values[:, column], ".", alpha=0.5, label="data", **dots)
-            color = "black" if len(result.times) == 1 else dots["color"]
+            left.plot(t, y[:, column], ".", alpha=0.5, label="data", **dots)
+            color = "black" if len(times) == 1 else dots["color"]
             left.plot(curve, states[:, column], color=color, linewidth=1, label="free run")
-            right.plot(times, values[:, column] - fitted[:, column], ".", **dots)
+            right.plot(t, y[:, column] - fitted[:, column], ".", **dots)
 
-    readings = np.vstack(result.values)
-    for (left, right), name, column in zip(axes, result.names, readings.T, strict=True):
+    readings = np.vstack(values)[:, :columns]
+    for (left, right), name, column in zip(axes, names, readings.T, strict=True):
         # A run that escapes must not flatten the data.
         low, high = np.nanmin(column), np.nanmax(column)
         span = (high - low) or 1.0
@@ -48,9 +53,17 @@ def plot_discovery(result: Discovery) -> Figure:
         left.set_ylabel(printable(name), parse_math=False, usetex=False)
         right.axhline(0, color="black", linewidth=0.5)
     axes[0, 0].legend(handles=axes[0, 0].lines[:2], loc="upper right")
-    axes[0, 0].set_title(f"Verdict: {result.verdict}")
-    axes[0, 1].set_title("Data less free run")
+    axes[0, 0].set_title(title)
+    axes[0, 1].set_title("Data minus free run")
     for axis in axes[-1]:
         axis.set_xlabel("time")
         axis.locator_params(axis="x", nbins=5)
     return figure
+
+
+def _curve(start: float, times: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The times at which to draw a run, and the inputs there."""
+    curve = np.union1d(times, [start])
+    if not inputs.shape[1]:
+        curve = np.union1d(curve, np.linspace(start, times[-1], _CURVE_POINTS))
+    return curve, inputs[np.searchsorted(times, curve)]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tuckerops.discovery.simulation import free_run
-from tuckerops.series.arrays import as_columns, as_numbers, as_times
+from tuckerops.series.arrays import as_columns, as_numbers, as_times, in_row_order, is_dated
 from tuckerops.series.inputs import Interpolation
 from tuckerops.symbolic import Polynomial
 from tuckerops.symbolic.notation import text_name
@@ -60,7 +61,10 @@ class Discovery:
         interpolation: how the inputs run between samples; a list if they differ.
         times, values, inputs: the data, sorted: per trajectory [T], [T, C] and [T, inputs].
         scale: [S] each state's typical size, against which `simulate` controls its error.
-        time_unit: what dates were counted in, such as "day", where the command line read dates.
+        time_unit: what dates are counted in: "s", "min", "h", "day" or "year".
+        undated: whether `discover` was given its times as plain numbers.
+        tested_range: [variables, 2] the lowest and highest value of each state and input in the
+            held-out runs. None in a file that does not record it.
     """
 
     polynomial: Polynomial
@@ -81,6 +85,8 @@ class Discovery:
     inputs: list[np.ndarray]
     scale: np.ndarray
     time_unit: str | None = None
+    undated: bool = False
+    tested_range: np.ndarray | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -108,30 +114,48 @@ class Discovery:
     def simulate(self, y0: Any, t: Any, u: Any = None) -> np.ndarray:
         """The states [T, S] at increasing times t [T], from y0 [S] at t[0].
 
-        With order 2 a state is the positions, then their rates. The inputs u [T, inputs] run
-        between samples as they did in the fit. Raises RuntimeError if the solution runs away.
+        With order 2 a state is the positions, then their rates. Dates and durations are counted in
+        `time_unit`. The inputs u [T, inputs] run between samples as they did in the fit. Labelled
+        y0 and u are matched by name. Raises RuntimeError if the solution runs away.
         """
-        start, times = as_numbers(y0, "y0").ravel(), as_times(t)
+        start = as_numbers(_matched(y0, self.state_names, "y0"), "y0").ravel()
         if len(start) != len(self.state_names) or np.isnan(start).any():
             raise ValueError(f"y0 must hold one number for each of {list(self.state_names)}")
-        if (np.diff(times) <= 0).any():
-            raise ValueError("t must increase")
-        inputs = np.empty((len(times), 0)) if u is None else as_columns(u, len(times), "u")
-        if hasattr(u, "columns") and set(u.columns) == set(self.input_names):
-            inputs = inputs[:, [list(u.columns).index(name) for name in self.input_names]]
+        times = as_times(t, self._unit() if is_dated(t) else None)
+        if times.ndim != 1 or (np.diff(times) <= 0).any():
+            raise ValueError("t must increase, and have shape [T]")
+        inputs = np.empty((len(times), 0))
+        if u is not None:
+            u = _matched(in_row_order(u, t) if hasattr(t, "iloc") else u, self.input_names, "u")
+            inputs = as_columns(u, len(times), "u")
         if inputs.shape[1] != len(self.input_names) or np.isnan(inputs).all(axis=0).any():
             raise ValueError(f"u must hold one column for each of {list(self.input_names)}")
-        states = free_run(self, start, times, inputs)
+        states = self._free_run(start, times, inputs)
         if np.isnan(states).any():
             reached = times[np.isfinite(states).all(axis=1)][-1]
             raise RuntimeError(f"the solution runs away, or is too stiff, after t = {reached:g}")
         return states
 
+    def _unit(self) -> np.timedelta64:
+        from tuckerops.tables.dates import SECONDS
+
+        unit = self.time_unit or (None if self.undated else "day")
+        if unit not in SECONDS:
+            raise ValueError(
+                "t holds dates, and the equations' unit of time is not known: pass numbers, "
+                f"or set the result's time_unit to one of {list(SECONDS)}"
+            )
+        return np.timedelta64(round(SECONDS[unit]), "s")
+
+    def _free_run(self, start: np.ndarray, times: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        return free_run(self.system, self.scale, self.interpolation, start, times, inputs)
+
     def plot(self) -> Figure:
         """Each column's data and free run, beside the residuals. Save it with `savefig`."""
-        from tuckerops.discovery.plot import plot_discovery
+        from tuckerops.discovery.plot import plot_free_runs
 
-        return plot_discovery(self)
+        data = self.times, self.values, self.inputs, self.starts, self.start_times
+        return plot_free_runs(self._free_run, self.names, f"Verdict: {self.verdict}", *data)
 
     def to_latex(self) -> str:
         return self.polynomial.to_latex()
@@ -149,6 +173,10 @@ class Discovery:
             (p.output_names[q], labels[m], float(p.coefficients[q, m]), float(self.stderr[q, m]))
             for q, m in zip(*np.nonzero(p.coefficients), strict=True)
         ]
+
+    def _ranges(self) -> dict[str, list[float]]:
+        ranges = [] if self.tested_range is None else self.tested_range.tolist()
+        return dict(zip(self.polynomial.names, ranges, strict=False))
 
     def summary(self) -> dict[str, Any]:
         """The findings as plain values, ready for strict JSON."""
@@ -170,6 +198,7 @@ class Discovery:
             "parameters": dict(self.parameters),
             "parameter_stderr": {name: finite(e) for name, e in self.parameter_stderr.items()},
             "holdout_error": dict(zip(self.names, self.holdout_error.tolist(), strict=True)),
+            "tested_range": self._ranges(),
             "noise": dict(zip(self.names, self.noise.tolist(), strict=True)),
             "states": list(self.state_names),
             "inputs": list(self.input_names),
@@ -188,11 +217,13 @@ class Discovery:
         rows += [(f"{term} in {text_name(side)}", v, e) for side, term, v, e in self._terms() if e]
         width = max((len(label) for label, _, _ in rows), default=0)
         worst = text_name(self.names[self.holdout_error.argmax()])
+        ranges = [f"{text_name(n)} from {_span(*ends)}" for n, ends in self._ranges().items()]
         lines = [
             str(self.polynomial),
             "",
             f"Verdict: {self.verdict}. Held-out free runs miss by up to "
             f"{100 * self.holdout_error.max():.3g}% of a column's standard deviation, in {worst}.",
+            *([f"Tested for {', '.join(ranges)}."] if ranges else []),
             *self.notes,
             "",
             *(f"  {label:<{width}}  {value:>12.6g} +- {error:.2g}" for label, value, error in rows),
@@ -207,10 +238,13 @@ class Discovery:
         meta = {name: getattr(self, name) for name in _PLAIN} | {
             "variables": list(self.polynomial.names),
             "outputs": list(self.polynomial.output_names),
+            "undated": self.undated,
             "alternatives": [[size, error] for size, _, error in self.alternatives],
         }
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         arrays |= {name: np.concatenate(getattr(self, name)) for name in _DATA}
+        if self.tested_range is not None:
+            arrays["tested_range"] = self.tested_range
         arrays["lengths"] = np.array([len(times) for times in self.times])
         for index, p in enumerate([self.polynomial, *(a.polynomial for a in self.alternatives)]):
             arrays[f"exponents{index}"] = p.exponents.copy()
@@ -227,6 +261,10 @@ class Discovery:
         fields: dict[str, Any] = {name: meta[name] for name in _PLAIN}
         fields |= {name: arrays[name] for name in _ARRAYS}
         fields |= {name: np.split(arrays[name], ends[:-1]) for name in _DATA}
+        fields |= {
+            "undated": meta.get("undated", False),
+            "tested_range": arrays.get("tested_range"),
+        }
         alternatives = [
             Alternative(size, polynomial(index), error)
             for index, (size, error) in enumerate(meta["alternatives"], start=1)
@@ -239,8 +277,25 @@ class Discovery:
             "scale": (states,),
             "values": (ends[-1], len(result.names)),
             "inputs": (ends[-1], len(result.input_names)),
+            "tested_range": (result.polynomial.in_features, 2),
         }
         for name, shape in shapes.items():
-            if arrays[name].shape != shape:
+            if name in arrays and arrays[name].shape != shape:
                 raise ValueError(f"{name} has shape {arrays[name].shape} where {shape} is needed")
         return result
+
+
+def _span(low: float, high: float) -> str:
+    """Both ends, with enough digits to show the distance between them."""
+    digits = 3 + (int(math.log10(1 + abs(low) / (high - low))) if high > low else 0)
+    return f"{low:.{digits}g} to {high:.{digits}g}"
+
+
+def _matched(table: Any, names: Sequence[str], argument: str) -> Any:
+    """The entries or columns called `names`. A table with none of those labels is left as it is."""
+    labels = list(table.keys()) if hasattr(table, "keys") else []
+    if not any(name in labels for name in names):
+        return table
+    if missing := [name for name in names if name not in labels]:
+        raise ValueError(f"{argument} is labelled {labels}, and lacks {missing}")
+    return np.stack([as_numbers(table[name], argument) for name in names], axis=-1)
