@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch  # noqa: F401
 
 from tuckerops import ops
-from tuckerops.nn import PiNet, PolyNet, TuckerNet
+from tuckerops.nn import Bilinear, Multilinear, PiNet, PolyNet, TuckerNet, accelerate, mse_backward
 from tuckerops.ode import SolverError, SolveStatus, VectorField, odeint, odeint_adjoint
 from tuckerops.ops import plan
 from tuckerops.symbolic import Polynomial
@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from tuckerops.training import FitReport, fit, fit_ode
 
 __all__ = [
+    "Bilinear",
     "CSIDClassifier",
     "CSIDRegressor",
     "Discovery",
     "FitReport",
+    "Multilinear",
     "PiNet",
     "PolyNet",
     "Polynomial",
@@ -30,10 +32,12 @@ __all__ = [
     "SolverError",
     "TuckerNet",
     "VectorField",
+    "accelerate",
     "discover",
     "fit",
     "fit_ode",
     "load",
+    "mse_backward",
     "odeint",
     "odeint_adjoint",
     "ops",

@@ -1,4 +1,4 @@
-"""Every model and every kind of solve, as a module from x [..., 3] to one tensor."""
+"""Every model, layer and kind of solve, as a module from x [..., 3] to one tensor."""
 
 import torch
 from torch import nn
@@ -18,6 +18,17 @@ class Solve(nn.Module):
         return tk.odeint(self.model, x, self.t, u=self.u, **self.settings).movedim(0, -2)
 
 
+class Fed(nn.Module):
+    """A layer of several inputs, each made from x."""
+
+    def __init__(self, layer, *sizes):
+        super().__init__()
+        self.layer, self.sizes = layer, sizes
+
+    def forward(self, x):
+        return self.layer(*[x.roll(k, -1)[..., :size] + k for k, size in enumerate(self.sizes)])
+
+
 MODELS = {
     "tucker": lambda: tk.TuckerNet(3, 2, 3, (2, 3, 2)),
     "shared": lambda: tk.TuckerNet(3, 4, 2, 2, shared_factors=True, output_rank=2, bias=False),
@@ -31,7 +42,11 @@ SOLVES = {
     "driven": lambda: Solve(tk.PiNet(4, 3, 2, 2), method="midpoint"),
     "step_size": lambda: Solve(tk.PolyNet(3, 3, 2), method="euler", options={"step_size": 0.03}),
 }
-CASES = MODELS | SOLVES
+LAYERS = {
+    "bilinear": lambda: Fed(tk.Bilinear(3, 2, 2), 3, 2),
+    "multilinear": lambda: Fed(tk.Multilinear([2, 3, 3], 3, 2, bias=True), 2, 3, 3),
+}
+CASES = MODELS | SOLVES | LAYERS
 CLOSE = {"rtol": 1e-6, "atol": 1e-7}
 
 

@@ -14,7 +14,7 @@ from tests.pytorch.cases import CLOSE, OurOps, Solve, build, points, reference, 
 from tuckerops.ops.torch_private import constant_when_compiled
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
-ONE_OF_EACH_OP = ["tucker", "driven", "dopri5"]
+ONE_OF_EACH_OP = ["tucker", "driven", "dopri5", "multilinear"]
 
 
 def test_one_full_graph_serves_every_batch(module, device):

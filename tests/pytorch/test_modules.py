@@ -14,7 +14,7 @@ from tests.pytorch import cases
 from tests.pytorch.cases import CLOSE, build, points, reference, value_and_gradients
 
 
-@pytest.mark.parametrize("name", cases.CASES)
+@pytest.mark.parametrize("name", [*cases.MODELS, *cases.SOLVES])
 def test_autocast_keeps_float32(name, device):
     module, x = build(name, device, torch.float32), points(5, device=device, dtype=torch.bfloat16)
     with torch.autocast(device.type, torch.bfloat16):

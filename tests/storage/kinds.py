@@ -40,6 +40,9 @@ MAKERS = {
     "PiNet": lambda: tk.PiNet(3, 2, 3, 2, dtype=torch.float64),
     "PiNet-ncp": lambda: tk.PiNet(3, 2, 2, 2, variant="ncp"),
     "PolyNet": lambda: tk.PolyNet(3, 2, 2),
+    "Bilinear": lambda: tk.Bilinear(3, 3, 2),
+    "Multilinear": lambda: tk.Multilinear([3, 3], 2, (2, 3), bias=True),
+    "Multilinear-cp": lambda: tk.Multilinear([3, 3], 2, 4, form="cp"),
     "Polynomial": lambda: tk.Polynomial([[1, 0, 2], [0, 1, 0]], [[1.5, -2]], ["α", "b", "c"]),
     "Discovery": discovery,
     "CSIDRegressor": lambda: csid(tk.CSIDRegressor, lambda sag: sag),
@@ -50,7 +53,9 @@ MAKERS = {
 def observe(obj):
     """Words that must stay as they are, and numbers that may differ by rounding."""
     if isinstance(obj, torch.nn.Module):
-        words, numbers = [], obj(torch.tensor(POINTS).to(next(obj.parameters()))).detach()
+        x = torch.tensor(POINTS).to(next(obj.parameters()))
+        inputs = (x, x.flip(0)) if isinstance(obj, (tk.Bilinear, tk.Multilinear)) else (x,)
+        words, numbers = [], obj(*inputs).detach()
     elif isinstance(obj, tk.Polynomial):
         words, numbers = obj.names, obj(POINTS)
     elif isinstance(obj, tk.Discovery):

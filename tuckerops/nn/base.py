@@ -45,6 +45,9 @@ class PolynomialModule(nn.Module):
         names = self.architecture.weight_shapes
         return [own[name] if name in own else getattr(self, name) for name in names]
 
+    def weight_names(self) -> list[str]:
+        return list(self.architecture.weight_shapes)
+
     def reset_parameters(self) -> None:
         """Draws weights that give outputs of mean square 1 on standard normal inputs."""
         if not self.weights()[0].is_meta:

@@ -89,7 +89,7 @@ def _broadcast(core: Tensor, vectors: Tensors) -> Tensor:
     shapes = [(1,) * (len(batch) + 1 - vector.dim()) + vector.shape[:-1] for vector in vectors]
     sizes = [_rows(shape) for shape in shapes]
     fewest = sizes.index(min(sizes))
-    spans = [[size != 1 for size in shape] for shape in shapes]
+    spans = [[axis for axis, size in enumerate(shape) if size != 1] for shape in shapes]
     first = [k for k in range(len(vectors)) if spans[k] == spans[fewest]]
     later = [k for k in range(len(vectors)) if k not in first]
     rows = [vector.reshape(*shapes[k], vector.shape[-1]) for k, vector in enumerate(vectors)]
@@ -97,7 +97,7 @@ def _broadcast(core: Tensor, vectors: Tensors) -> Tensor:
     ordered = core.permute(0, *[k + 1 for k in later + first])
     partial = _contract([ordered.flatten(0, len(later)), *[rows[k] for k in first]])
     kept = ordered.shape[: len(later) + 1]
-    if not any(spans[fewest]):
+    if not spans[fewest]:
         return multilinear(partial.view(kept), *[rows[k] for k in later]) if later else partial
     for left in range(len(later), 0, -1):
         fibres = partial.unflatten(-1, (kept[:left].numel(), kept[left]))

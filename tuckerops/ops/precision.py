@@ -33,6 +33,13 @@ def computable(
     return x.float(), [weight.float() for weight in weights], None if mixed else dtype
 
 
+def linear_dtype(tensor: Tensor) -> torch.dtype:
+    """The dtype in which `nn.Linear` would compute with this tensor: autocast's, or its own."""
+    if tensor.dtype in (torch.float32, *HALF) and _autocasting(tensor):
+        return torch.get_autocast_dtype(tensor.device.type)
+    return tensor.dtype
+
+
 def without_autocast(function: Callable[..., Any]) -> Callable[..., Any]:
     """Keeps a reference `function(tensors, ...)` in its tensors' own precision."""
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tuckerops.nn.base import Device, PolynomialModule
+from tuckerops.nn import Bilinear, Multilinear, PolynomialModule
+from tuckerops.nn.base import Device
 from tuckerops.storage import container
 from tuckerops.storage.container import Contents
 
@@ -17,11 +18,14 @@ _HOMES = {
     "TuckerNet": "tuckerops.nn",
     "PiNet": "tuckerops.nn",
     "PolyNet": "tuckerops.nn",
+    "Bilinear": "tuckerops.nn",
+    "Multilinear": "tuckerops.nn",
     "Polynomial": "tuckerops.symbolic",
     "Discovery": "tuckerops.discovery",
     "CSIDRegressor": "tuckerops.csid",
     "CSIDClassifier": "tuckerops.csid",
 }
+_Layer = PolynomialModule | Bilinear | Multilinear
 
 
 def save(obj: Any, path: str | os.PathLike[str]) -> None:
@@ -32,7 +36,7 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     kind = type(obj).__name__
     if kind not in _HOMES or type(obj) is not _class(kind):
         raise TypeError(f"obj must be one of {', '.join(_HOMES)}, got {kind}")
-    if isinstance(obj, PolynomialModule):
+    if isinstance(obj, _Layer):
         meta, tensors = _model_state(obj)
     else:
         meta, arrays = obj.to_state()
@@ -50,7 +54,7 @@ def load(path: str | os.PathLike[str], *, device: Device = None) -> Any:
         raise ValueError(f"{path} holds a {kind!r}, which this version lacks: upgrade tuckerops")
     cls = _class(kind)
     try:
-        if not issubclass(cls, PolynomialModule):
+        if not issubclass(cls, _Layer):
             return cls.from_state(meta, {name: tensor.numpy() for name, tensor in tensors.items()})
         model = _model(cls, meta, tensors)
     except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
@@ -63,15 +67,15 @@ def _class(kind: str) -> Any:
     return getattr(importlib.import_module(_HOMES[kind]), kind)
 
 
-def _model_state(model: PolynomialModule) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
-    weights = dict(zip(model.architecture.weight_shapes, model.weights(), strict=True))
+def _model_state(model: _Layer) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+    weights = {name: getattr(model, name) for name in model.weight_names()}
     if any(weight.is_meta for weight in weights.values()):
         raise ValueError("obj is on the meta device, so it has no weights to save")
     frozen = [name for name, weight in weights.items() if not weight.requires_grad]
     return {"config": model.config(), "frozen": frozen}, weights
 
 
-def _model(cls: Any, meta: dict[str, Any], weights: dict[str, torch.Tensor]) -> PolynomialModule:
+def _model(cls: Any, meta: dict[str, Any], weights: dict[str, torch.Tensor]) -> _Layer:
     # On the meta device nothing is allocated for a false size, and no random number is drawn.
     model = cls(**meta["config"], device="meta")
     model.load_state_dict(weights, assign=True)

@@ -1,0 +1,74 @@
+"""nn.Bilinear on the fused contraction."""
+
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from tuckerops.ops.multilinear import multilinear
+from tuckerops.ops.precision import linear_dtype
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+class Bilinear(nn.Bilinear):
+    """`y[q] = Σ weight[q, i, j] input1[i] input2[j] + bias[q]`: a faster `nn.Bilinear`.
+
+    The arguments, initial weights, `state_dict` and errors are those of `nn.Bilinear`. Unlike it,
+    this layer follows autocast on the CPU too, as `nn.Linear` does.
+    """
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        weight, bias = self.weight, self.bias
+        if not torch.jit.is_scripting():  # noqa: SIM102, as TorchScript skips only a bare test
+            if _can_fuse(input1, input2, weight, bias):
+                y = multilinear(weight, input1, input2)
+                return y if bias is None else y + bias.to(y.dtype)
+        # PyTorch raises its own error, or serves the call in a way that the kernels cannot.
+        return nn.functional.bilinear(input1, input2, weight, bias)
+
+    def config(self) -> dict[str, Any]:
+        """Constructor arguments, in plain JSON types, for a layer of the same shape."""
+        sizes = {name: int(getattr(self, name)) for name in self.__constants__}
+        return sizes | {"bias": self.bias is not None}
+
+    def weight_names(self) -> list[str]:
+        return ["weight"] if self.bias is None else ["weight", "bias"]
+
+
+def accelerate(module: Module) -> Module:
+    """Turns each `nn.Bilinear` in `module`, or `module` itself, into a `Bilinear`, and returns it.
+
+    A layer stays the same object, so optimisers, hooks, parametrisations and tied weights carry on
+    working. Subclasses of `nn.Bilinear` are left alone.
+    """
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
+    for layer in module.modules():
+        kind = type(layer)
+        if kind is nn.Bilinear:
+            layer.__class__ = Bilinear
+        elif parametrize.type_before_parametrizations(layer) is nn.Bilinear:
+            layer.__class__ = type(kind.__name__, (Bilinear,), dict(vars(kind)))
+    return module
+
+
+def _can_fuse(input1: Any, input2: Any, weight: Tensor, bias: Tensor | None) -> bool:
+    if not (isinstance(input1, Tensor) and isinstance(input2, Tensor)) or torch.jit.is_tracing():
+        return False
+    device, dtype = weight.device, linear_dtype(weight)
+    for name, tensor in (("input1", input1), ("input2", input2), ("bias", bias)):
+        if tensor is None:
+            continue
+        if tensor.device != device:
+            raise RuntimeError(f"{name} is on {tensor.device} but the weight is on {device}")
+        if tensor.dtype != weight.dtype and linear_dtype(tensor) != dtype:
+            return False
+    first, second, sizes = input1.shape, input2.shape, weight.shape
+    return (
+        dtype.is_floating_point
+        and first[:-1] == second[:-1]
+        and first[-1:] + second[-1:] == sizes[1:]
+        and (bias is None or bias.shape == sizes[:1])
+    )

@@ -1,0 +1,128 @@
+"""The mean squared error and its backward pass in one call, without an autograd graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tuckerops.nn.base import PolynomialModule
+from tuckerops.ops import plans
+from tuckerops.ops.precision import FULL, linear_dtype
+from tuckerops.ops.torch_private import (
+    below_autograd,
+    has_gradient_hooks,
+    has_hooks,
+    transformed,
+    unwrapped,
+)
+
+_evaluate_mse = unwrapped(torch.ops.tuckerops.evaluate_mse.default)
+
+
+def mse_backward(model: nn.Module, x: Tensor | Sequence[Tensor], y: Tensor) -> Tensor:
+    """Does `mse_loss(model(x), y).backward()` and returns the loss, which has no graph.
+
+    For a TuckerNet, PiNet, PolyNet or Multilinear this is one native call, several times faster on
+    small batches. Any other module, and one with hooks or a `forward` of its own, goes through
+    autograd. Either way gradients are added to `.grad`, and flow on to whatever made `x`.
+
+    Args:
+        x: the input, or a tuple of them for a layer that takes several.
+        y: the targets, of the output's shape.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    if not isinstance(y, Tensor):
+        raise TypeError(f"y must be a torch.Tensor, got {type(y).__name__}")
+    inputs = x if isinstance(x, (tuple, list)) else (x,)
+    fused = _FUSED.get(type(model).forward)
+    if fused and _is_plain(model, y) and (loss := fused(model, inputs, y)) is not None:
+        return loss
+    with torch.enable_grad():
+        predicted = model(*inputs)
+        loss = nn.functional.mse_loss(predicted, _checked_targets(y, predicted))
+        if loss.requires_grad:
+            loss.backward()
+    return loss.detach()
+
+
+def _is_plain(model: nn.Module, y: Tensor) -> bool:
+    """Whether a kernel can stand in for the model's call and for autograd."""
+    return not (
+        torch.compiler.is_compiling()
+        or transformed()
+        or has_hooks(model)
+        or "forward" in model.__dict__
+        or y.dtype not in FULL
+        or y.requires_grad
+        or y.is_meta
+        or y.numel() == 0
+    )
+
+
+def _polynomial(model: PolynomialModule, inputs: Sequence[Any], y: Tensor) -> Tensor | None:
+    if len(inputs) != 1 or not isinstance(x := inputs[0], Tensor):
+        return None
+    architecture, shape = model.architecture, y.shape
+    if (
+        not shape
+        or shape[-1] != architecture.out_features
+        or x.shape != (*shape[:-1], architecture.in_features)
+        or not _alike(y, (tensors := [x, *model.weights()])[:2])
+        or not plans.serves(architecture, x, "sample_loss")
+    ):
+        return None
+    return _run(_evaluate_mse, tensors, y, architecture.code, plans.forced.plan)
+
+
+_FUSED: dict[Any, Callable[..., Tensor | None]] = {PolynomialModule.forward: _polynomial}
+
+
+def _alike(y: Tensor, tensors: Sequence[Tensor]) -> bool:
+    dtype, device = y.dtype, y.device
+    for tensor in tensors:  # noqa: SIM110, as a generator takes longer
+        if tensor.dtype != dtype or tensor.device != device:
+            return False
+    return True
+
+
+def _run(op: Any, tensors: Sequence[Tensor], y: Tensor, *options: Any) -> Tensor:
+    """Calls an op of csrc/bindings/mse_ops.cpp, and delivers its gradients."""
+    wanted, targets, direct = 0, [], True
+    for position, tensor in enumerate(tensors):
+        if tensor.requires_grad:
+            wanted |= 1 << position
+            targets.append(tensor)
+            if not (tensor.is_leaf and tensor.is_contiguous()) or has_gradient_hooks(tensor):
+                direct = False
+    with below_autograd():
+        loss, *gradients = op(tensors, y, wanted, *options)
+    if not direct:
+        torch.autograd.backward(targets, gradients)
+        return loss
+    sums, terms = [], []
+    for target, gradient in zip(targets, gradients, strict=True):
+        if (earlier := target.grad) is None:
+            target.grad = gradient
+        else:
+            sums.append(earlier)
+            terms.append(gradient)
+    if sums:
+        torch._foreach_add_(sums, terms)
+    return loss
+
+
+def _checked_targets(y: Tensor, predicted: Tensor) -> Tensor:
+    if y.shape != predicted.shape:
+        raise ValueError(
+            f"y must have the shape of the model's output, {tuple(predicted.shape)}; "
+            f"got {tuple(y.shape)}"
+        )
+    if y.device != predicted.device:
+        raise ValueError(f"y is on {y.device} but the model's output is on {predicted.device}")
+    if linear_dtype(y) != linear_dtype(predicted):
+        raise TypeError(
+            f"y is {y.dtype} but the model's output is {predicted.dtype}; convert one with .to()"
+        )
+    return y
