@@ -46,6 +46,11 @@ struct Choices {
   int wanted;  // bit b asks for block b's gradient, and kWantsInput for the input's
 };
 
+// Some rows of a contraction's working memory: see models/contraction.h.
+struct Level {
+  int first, size;
+};
+
 struct Shape : Choices {
   Index block_size[kBlocks];
   int monomials, lower_monomials;  // up to the degree and to one below; 0 if they are not used
@@ -55,7 +60,8 @@ struct Shape : Choices {
   int groups, group_outputs, total_rank, split;
   int core_rows, core_columns;
   int partial_rows, product_rows;  // lane values that the two halves take, all their levels
-  int leading_size[kMaxDegree], trailing_size[kMaxDegree];  // entries before and after each mode
+  int first_rank[kMaxDegree];      // where each mode's vector starts
+  Level partial[kMaxDegree], product[kMaxDegree];
 
   // ODEs: the integrator's state, and the model's inputs that are sampled rather than integrated.
   int states, drives;
@@ -97,25 +103,40 @@ TK_FN constexpr int rank_product(const Choices& choices, int first, int last) {
   return product;
 }
 
+// Lays out the levels of a contraction whose matrix product takes the modes from `split` on.
+TK_FN constexpr void split_core(Shape& shape, int split) {
+  shape.split = split;
+  int rows = 0;
+  for (int mode = 0; mode <= split; ++mode) {
+    shape.partial[mode] = {rows, shape.group_outputs * rank_product(shape, 0, mode)};
+    rows += shape.partial[mode].size;
+  }
+  shape.partial_rows = rows;
+  for (int mode = split; mode < shape.degree; ++mode) {
+    shape.product[mode] = {rows, rank_product(shape, mode, shape.degree)};
+    rows += shape.product[mode].size;
+  }
+  shape.product_rows = rows - shape.partial_rows;
+  shape.core_rows = shape.partial[split].size;
+  shape.core_columns = shape.product[split].size;
+}
+
 TK_FN constexpr void derive_tucker(Shape& shape) {
   const int cores = shape.output_rank ? shape.output_rank : shape.outputs;
   shape.groups = shape.shared_factors ? 1 : cores;
   shape.group_outputs = cores / shape.groups;
-  for (int split = 0; split < shape.degree; ++split) {
-    shape.total_rank += shape.rank[split];
-    const int rows = shape.group_outputs * rank_product(shape, 0, split);
-    const int columns = rank_product(shape, split, shape.degree);
-    shape.leading_size[split] = rows;
-    shape.trailing_size[split] = columns / shape.rank[split];
-    if (split == 0 || rows + columns < shape.core_rows + shape.core_columns) {
-      shape.split = split;
-      shape.core_rows = rows;
-      shape.core_columns = columns;
-    }
+  int split = 0;
+  Index least = 0;
+  for (int mode = 0; mode < shape.degree; ++mode) {
+    shape.first_rank[mode] = shape.total_rank;
+    shape.total_rank += shape.rank[mode];
+    const Index sides = Index{shape.group_outputs} * rank_product(shape, 0, mode) +
+                        rank_product(shape, mode, shape.degree);
+    if (mode > 0 && sides >= least) continue;
+    split = mode;
+    least = sides;
   }
-  for (int mode = 0; mode <= shape.split; ++mode) shape.partial_rows += shape.leading_size[mode];
-  for (int mode = shape.split; mode < shape.degree; ++mode)
-    shape.product_rows += shape.rank[mode] * shape.trailing_size[mode];
+  split_core(shape, split);
   shape.block_size[kCore] = shape.groups * shape.core_rows * shape.core_columns;
   shape.block_size[kFactors] = shape.groups * shape.total_rank * shape.inputs;
   shape.block_size[kFactorBias] = shape.bias ? shape.groups * shape.total_rank : 0;
