@@ -51,7 +51,7 @@ def simpler_notes(alternatives: list[Alternative], size: int) -> list[str]:
         "A far simpler model forecasts nearly as well: "
         + "; ".join(each.polynomial.to_text(4).splitlines())
         for each in alternatives
-        if each.size <= size / 2 and each.error <= _NEARLY * error
+        if 0 < each.size <= size / 2 and each.error <= _NEARLY * error
     ][:1]
 
 

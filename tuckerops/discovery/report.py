@@ -16,7 +16,8 @@ from tuckerops.discovery.model import Model
 from tuckerops.discovery.result import Alternative, Discovery
 from tuckerops.discovery.search import Outcome
 from tuckerops.estimation.fitting import Estimate
-from tuckerops.estimation.validation import Judgement, Trials, judge
+from tuckerops.estimation.validation import Trials
+from tuckerops.estimation.verdict import Judgement, judge
 from tuckerops.series.inputs import Interpolation
 from tuckerops.series.measurements import Measurements
 from tuckerops.series.nodes import Series
@@ -47,7 +48,8 @@ class Reporter:
         series, fit = self.series, self.outcome.fit
         self.outcome.selector.progress("testing free runs")
         trials = Trials(series, fit)
-        judgement = judge(series, fit, trials)
+        log_models = fit.model.structure.complexity(fit.model.terms).sum() / 2
+        judgement = judge(series, fit, trials, log_models)
         model = _rounded(fit)
         polynomial = self._polynomial(model).rounded(_DIGITS[1])
         names = model.structure.equations.parameters
@@ -88,16 +90,12 @@ class Reporter:
         )
 
     def _notes(self, judgement: Judgement) -> list[str]:
-        outcome, fit, notes = self.outcome, self.outcome.fit, []
-        if judgement.verdict != "does not fit":
-            if poor := [
-                text_name(self.data.names[j]) for j in np.flatnonzero(judgement.unexplained)
-            ]:
-                notes.append(f"Free runs of {', '.join(poor)} are little better than a constant.")
-            if len(fit.model.structure.open_rows):
-                degree, rivals = outcome.selector.degree, outcome.choice.rivals
-                notes += conservation_notes(self.series, fit, outcome.white, degree, self.variables)
-                notes += rival_notes(fit.model, rivals, self.variables, self.outputs)
+        outcome, fit = self.outcome, self.outcome.fit
+        notes = judgement.reasons([text_name(name) for name in self.data.names])
+        if judgement.verdict != "does not fit" and len(fit.model.structure.open_rows):
+            degree, rivals = outcome.selector.degree, outcome.choice.rivals
+            notes += conservation_notes(self.series, fit, outcome.white, degree, self.variables)
+            notes += rival_notes(fit.model, rivals, self.variables, self.outputs)
         if fit.process_noise > 0:
             length = (
                 f"stretches of about {1 / fit.process_noise:.0f} samples"

@@ -1,6 +1,4 @@
-"""Judges a fit by free runs on held-out data, and by what its residuals look like."""
-
-from dataclasses import dataclass
+"""Tests a fit by free runs on held-out data, and by what its residuals look like."""
 
 import numpy as np
 from scipy.special import chdtri
@@ -13,22 +11,8 @@ from tuckerops.estimation.regression import Triangle
 from tuckerops.series.nodes import Series
 
 _FOLDS = 8
-# Free runs with more than this share of the error of a constant forecast do not fit.
-_USELESS = 0.6
 # Under this share of a column's deviation, an error is too small for its pattern to matter.
 NEGLIGIBLE = 1e-3
-# Readings per unknown that make white residuals proof enough.
-_AMPLE = 10
-
-
-@dataclass(frozen=True)
-class Judgement:
-    verdict: str
-    errors: np.ndarray  # [columns]: held-out root mean square error over the column's deviation
-    unexplained: (
-        np.ndarray
-    )  # [columns]: whether the equations forecast it no better than a constant
-    root_covariance: np.ndarray  # F [unknowns, any], with F @ F.T their covariance
 
 
 class Trials:
@@ -108,39 +92,15 @@ def is_white(series: Series, fit: Estimate) -> bool:
     return bool(statistic.max() < chdtri(len(lags), 1e-3 / series.columns))
 
 
-def judge(series: Series, fit: Estimate, trials: Trials) -> Judgement:
+def root_covariance(series: Series, fit: Estimate, shifts: np.ndarray) -> np.ndarray:
+    """F [unknowns, any], with F @ F.T their covariance. `shifts` are from `Trials.held_out`."""
     assert fit.design is not None
     assert fit.residual is not None
-    white, (errors, shifts) = is_white(series, fit), trials.held_out(fit)
     root = Triangle(fit.design, fit.residual).root_covariance()
-    if not white:
-        # Correlated residuals make the textbook errors too small; a block jackknife is not.
-        inflated = root * np.sqrt(correlation_time(series, fit.residual))
-        jackknife = (shifts - shifts.mean(axis=1, keepdims=True)) * np.sqrt(1 - 1 / shifts.shape[1])
-        ratio = (jackknife**2).sum(axis=1) / (inflated**2).sum(axis=1)
-        root = inflated * np.sqrt(np.maximum(ratio, 1.0))[:, None]
-    relative = np.sqrt(errors) / series.deviation[: series.columns]
-    shares = _unexplained_shares(series, fit, errors, trials.constant_error(), white)
-    close = (errors < (NEGLIGIBLE * series.deviation[: series.columns]) ** 2).all()
-    unexplained = shares > _USELESS**2
-    if not close and (np.isnan(shares).all() or np.nanmean(shares) > _USELESS**2):
-        verdict = "does not fit"
-    else:
-        verdict = "fits" if (white or close) and not unexplained.any() else "approximate"
-    return Judgement(verdict, relative, unexplained, root)
-
-
-def _unexplained_shares(
-    series: Series, fit: Estimate, errors: np.ndarray, constant: np.ndarray, white: bool
-) -> np.ndarray:
-    """[columns]: the free runs' squared error over a constant forecast's; NaN if nothing moves."""
-    columns, seen = slice(series.columns), series.observed[:, : series.columns]
-    noise = 0.0
-    if white:
-        # No model can forecast white noise, so it counts against neither side.
-        noise = fit.noise[columns] ** 2 * np.mean(series.spread[:, columns], axis=0, where=seen)
-        if series.freedom >= _AMPLE * (len(fit.model.unknowns) + 5):
-            # So few unknowns cannot fake an unbroken solution, which chaos may deny a free run.
-            errors, constant = noise, np.var(series.values[:, columns], axis=0, where=seen)
-    moving = constant > np.maximum(1.5 * noise, (NEGLIGIBLE * series.deviation[columns]) ** 2)
-    return np.where(moving, np.minimum((errors - noise) / (constant - noise), 1.0), np.nan)
+    if is_white(series, fit):
+        return root
+    # Correlated residuals make the textbook errors too small; a block jackknife is not.
+    inflated = root * np.sqrt(correlation_time(series, fit.residual))
+    jackknife = (shifts - shifts.mean(axis=1, keepdims=True)) * np.sqrt(1 - 1 / shifts.shape[1])
+    ratio = (jackknife**2).sum(axis=1) / (inflated**2).sum(axis=1)
+    return inflated * np.sqrt(np.maximum(ratio, 1.0))[:, None]

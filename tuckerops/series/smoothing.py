@@ -7,6 +7,8 @@ _WIDTH = 4  # samples in a third difference
 _STIFFNESSES = 10.0 ** np.arange(-3, 10)
 # The weight of a missing cell's stand-in, which keeps long gaps and loose ends tame.
 _STAND_IN = 1e-5
+# The noise's variance may be this many times that of the differences, which short records blur.
+_MARGIN = 4.0
 
 
 def differences(times: np.ndarray, piece: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -39,7 +41,10 @@ class Smoother:
         weights = np.where(weights > 0, weights, _STAND_IN * weights[weights > 0].min())
         mean = values.mean()
         trials = [self._trial(values - mean, weights, each, freedom) for each in _STIFFNESSES]
-        _, smooth, variance = min(trials, key=lambda trial: trial[0])
+        # The loosest trial measures the scatter of the differences, which noise cannot much exceed.
+        # Without this bound, a quick oscillation passes for noise about a flat line.
+        most = _MARGIN * trials[0][2] / _STIFFNESSES[0]
+        _, smooth, variance = min((t for t in trials if t[2] <= most), key=lambda trial: trial[0])
         return smooth + mean, float(np.sqrt(variance))
 
     def _trial(

@@ -1,0 +1,79 @@
+"""Verdicts against records whose origin is known."""
+
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+from scipy.linalg import expm
+
+import tuckerops as tk
+from benchmarks import discovery_verdicts as calibration
+from benchmarks.discovery_forms import FORMS
+from tests.discovery.cases import T, pelts
+
+
+def count(tally, verdict):
+    return sum(n for (_, each), n in tally.items() if each == verdict)
+
+
+def test_random_walks_do_not_fit():
+    tally, _ = calibration.tally(calibration.random_walk, range(25))
+    assert count(tally, "fits") == 0
+    assert count(tally, "approximate") <= 1
+
+
+def test_known_equations_are_not_rejected():
+    tally, worst = calibration.tally(calibration.true_form, range(32))
+    assert count(tally, "does not fit") == 0
+    assert count(tally, "fits") >= 28
+    assert worst < 1
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_growth_that_is_over_within_three_of_eight_samples_is_not_rejected(seed):
+    t = np.arange(8.0)
+    y = 200 / (1 + 15 * np.exp(-2.2 * t)) + np.random.default_rng(seed).normal(0, 4, 8)
+    result = tk.discover(t, y, equations=["r*x*(1 - x/K)"])
+    assert result.verdict != "does not fit"
+    assert result.verdict != "fits" or result.holdout_error[0] < 1
+
+
+def test_a_zero_equation_for_a_moving_column_is_no_fit():
+    t = np.linspace(0, 6, 8)
+    flows = np.array([[-0.8, 0], [0.8, -0.5]])
+    y = np.array([expm(flows * time)[:, 0] for time in t])
+    y += np.random.default_rng(0).normal(0, 0.002, y.shape)
+    result = tk.discover(t, y, names=["a", "b"], equations=["-k*a", "0"])
+    assert result.verdict != "fits"
+    assert "Held-out free runs of b are no better than a constant." in result.notes
+
+
+def test_a_column_that_never_moves_is_no_obstacle():
+    y = np.column_stack([pelts(), np.full(len(T), 3.0)])
+    assert tk.discover(T, y, degree=2).verdict == "fits"
+    assert tk.discover(T, y[:, 2]).verdict == "fits"
+
+
+def test_a_walk_beside_true_columns_is_named():
+    walk = np.random.default_rng(0).normal(size=len(T)).cumsum()
+    equations = ["a*x - b*x*y", "c*x*y - d*y", "0"]
+    result = tk.discover(T, np.column_stack([pelts(), walk]), equations=equations)
+    assert result.verdict == "approximate"
+    assert "Held-out free runs of x2 are no better than a constant." in result.notes
+
+
+@pytest.fixture(scope="module")
+def coarse_lorenz():
+    """About seven samples a swing, with the errors of a loose solver."""
+    t, truth = np.arange(0, 60, 0.1), FORMS["Lorenz"].truth
+    return t, solve_ivp(lambda _, state: truth(state), (0, 60), [2, 1, 5], t_eval=t).y.T
+
+
+def test_coarse_chaos_does_not_refute_its_own_equations(coarse_lorenz):
+    result = tk.discover(*coarse_lorenz, equations=FORMS["Lorenz"].equations)
+    assert result.verdict == "approximate"
+    assert result.holdout_error.max() < 0.4
+
+
+def test_given_equations_are_not_offered_as_simpler_than_themselves():
+    form = FORMS["cooling"]
+    assert tk.discover(*form.record(40, 0.01, seed=0), equations=form.equations).notes == []
