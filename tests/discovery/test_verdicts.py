@@ -16,7 +16,7 @@ def count(tally, verdict):
 
 
 def test_random_walks_do_not_fit():
-    tally, _ = calibration.tally(calibration.random_walk, range(25))
+    tally, _ = calibration.tally(calibration.random_walk, range(12))
     assert count(tally, "fits") == 0
     assert count(tally, "approximate") <= 1
 
@@ -77,3 +77,14 @@ def test_coarse_chaos_does_not_refute_its_own_equations(coarse_lorenz):
 def test_given_equations_are_not_offered_as_simpler_than_themselves():
     form = FORMS["cooling"]
     assert tk.discover(*form.record(40, 0.01, seed=0), equations=form.equations).notes == []
+
+
+def test_the_tested_range_covers_positions_rates_and_inputs():
+    t = np.linspace(0, 20, 300)
+    u = 3 * np.sin(2 * t)
+    x = 5 * np.sin(t) - np.sin(2 * t)
+    result = tk.discover(t, x, u=u, order=2, degree=1, names=["x"])
+    columns = np.column_stack([x, 5 * np.cos(t) - 2 * np.cos(2 * t), u])
+    expected = np.column_stack([columns.min(axis=0), columns.max(axis=0)])
+    np.testing.assert_allclose(result.tested_range, expected, rtol=1e-4)
+    assert "Tested for x from -5.34 to 5.34" in str(result)

@@ -76,6 +76,7 @@ class Reporter:
             verdict=judgement.verdict,
             notes=notes,
             holdout_error=judgement.errors,
+            tested_range=judgement.tested_range,
             noise=residuals * series.scale[: series.columns],
             starts=np.where(series.exact, series.values, fit.path)[first]
             * series.scale[: series.states],

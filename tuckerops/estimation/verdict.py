@@ -12,6 +12,7 @@ A verdict rests on three questions.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from scipy.linalg import lapack
@@ -36,6 +37,7 @@ class Judgement:
     errors: np.ndarray  # [columns]: held-out root mean square error over the column's deviation
     unexplained: np.ndarray  # [columns]: whether a constant forecasts it as well
     chance: float  # how often a random walk would be fitted as well
+    tested_range: np.ndarray  # [states + inputs, 2]: lowest and highest, in the user's units
     root_covariance: np.ndarray  # F [unknowns, any], with F @ F.T their covariance
 
     def reasons(self, names: Sequence[str]) -> list[str]:
@@ -43,7 +45,7 @@ class Judgement:
         reasons = []
         if self.chance > _CLEAR:
             reasons.append("A random walk could be fitted as well as these data, by chance.")
-        if poor := ", ".join(names[j] for j in np.flatnonzero(self.unexplained)):
+        if poor := ", ".join(compress(names, self.unexplained)):
             reasons.append(f"Held-out free runs of {poor} are no better than a constant.")
         return reasons
 
@@ -72,8 +74,18 @@ def judge(series: Series, fit: Estimate, trials: Trials, log_models: float = 0.0
         verdict = "approximate"
     else:
         verdict = "fits"
-    root = root_covariance(series, fit, shifts)
-    return Judgement(verdict, np.sqrt(errors / variance), unexplained, float(chance), root)
+    tested, root = _tested_range(series, fit), root_covariance(series, fit, shifts)
+    return Judgement(verdict, np.sqrt(errors / variance), unexplained, float(chance), tested, root)
+
+
+def _tested_range(series: Series, fit: Estimate) -> np.ndarray:
+    """The range of the readings that the runs met, and of the rates and inputs along them."""
+    readings = np.where(series.observed | series.exact, series.values, np.nan)
+    states = np.hstack([readings[:, : series.columns], fit.path[:, series.columns :]])
+    states = states[np.union1d(series.left, series.left + 1)]
+    inputs = np.vstack([series.inputs[..., 0], series.inputs.sum(axis=-1)])
+    limits = [np.r_[limit(states, 0), limit(inputs, 0)] for limit in (np.nanmin, np.nanmax)]
+    return np.column_stack(limits) * series.scale[:, None]
 
 
 def _p_value(series: Series, fit: Estimate, moving: np.ndarray, white: bool) -> float:
