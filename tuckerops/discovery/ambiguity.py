@@ -55,11 +55,6 @@ def simpler_notes(alternatives: list[Alternative], size: int) -> list[str]:
     ][:1]
 
 
-def parameter_notes(parameters: dict[str, float], errors: dict[str, float]) -> list[str]:
-    loose = [name for name, value in parameters.items() if not errors[name] < abs(value)]
-    return [f"The data do not determine {', '.join(loose)}."] if loose else []
-
-
 def conservation_notes(
     series: Series, fit: Estimate, white: bool, degree: int, variables: Sequence[str]
 ) -> list[str]:

@@ -75,7 +75,7 @@ def discover(
     between = chosen_interpolation(data, interpolation)
     variables = _variables(data, order)
     given = parse_equations(equations, data.names, variables, _aliases(data, order))
-    unknown = len(data.names) - len(given.trees)
+    unknown = len(data.names) - len(given.columns)
     readings = np.count_nonzero(data.weights)
     first, highest = _degrees(degree, unknown, len(variables), readings)
     report = progress or (lambda stage: None)

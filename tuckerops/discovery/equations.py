@@ -1,144 +1,117 @@
-"""Reads the user's equations. The text is parsed into a tree and never run."""
+"""The equations that the user gives: polynomials whose coefficients may hold parameters."""
 
-import ast
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tuckerops.discovery.combinations import Combinations
 from tuckerops.symbolic.notation import text_name
 
-# Exponents of the variables -> the coefficient, for a batch of parameter values.
-Expansion = dict[tuple[int, ...], Any]
+if TYPE_CHECKING:
+    import sympy
 
 MAX_DEGREE = 10
 _MAX_LENGTH = 5000
-_MAX_TERMS = 500
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_TOKEN = re.compile(rf"{_NUMBER}|(?P<name>`(?:[^`]|``)*`'*|[^\W\d]\w*'*)|(?P<other>[^-+*/^()\s])")
-_STEP = 1e-100
 
 
-@dataclass(frozen=True)
+class Held(NamedTuple):
+    """A parameter that is not fitted, because the best fit lies beyond its reach."""
+
+    value: float
+    stderr: float
+
+
+@dataclass
 class Equations:
-    """Right-hand sides that are polynomials in the variables and rational in the parameters."""
+    """G terms, with coefficients `offset [G] + basis [G, n] @ combinations [n]`."""
 
-    texts: dict[int, str]  # by the position of their column
-    trees: dict[int, ast.expr]
-    variables: int
-    parameters: tuple[str, ...]
+    columns: tuple[int, ...]  # those whose right-hand sides are given
+    terms: dict[tuple[int, tuple[int, ...]], sympy.Expr]  # by column and exponents
+    symbols: dict[str, sympy.Symbol]  # the parameters, in order of appearance
+    held: dict[str, Held] = field(default_factory=dict)
 
-    def expand(self, values: np.ndarray) -> dict[int, Expansion]:
-        """At parameter values [P], each term's coefficient and then its P derivatives."""
-        count = len(self.parameters)
-        # A step along the imaginary axis differentiates to rounding error.
-        steps = _STEP * np.where(values == 0, 1.0, np.abs(values))
-        batch = values[:, None] + 1j * np.diag(steps, k=1)[:count]
-        result = {}
-        for column, tree in self.trees.items():
-            try:
-                with np.errstate(all="ignore"):
-                    terms = self._evaluate(tree, batch)
-            except (ValueError, RecursionError, OverflowError) as error:
-                raise ValueError(f"equations: cannot use {self.texts[column]!r}: {error}") from None
-            result[column] = {
-                powers: np.r_[value[0].real, value[1:].imag / steps]
-                for powers, value in terms.items()
-            }
-        return result
+    def __post_init__(self) -> None:
+        self.offset, self.basis = np.empty(0), np.empty((0, 0))
+        self.formulas: list[sympy.Expr] = []  # of the combinations
+        self.combinations = Combinations(lambda values: values[:0], len(self.symbols))
+        if self.terms:
+            from tuckerops.symbolic.algebra import linear_basis, numeric
 
-    def _evaluate(self, node: ast.expr, batch: np.ndarray) -> Expansion:
-        constant, one = (0,) * self.variables, np.ones(batch.shape[1], dtype=complex)
-        match node:
-            case ast.Constant(value=int() | float() as number):
-                return {constant: one * float(number)}
-            case ast.Name(id=name) if name[0] == "p":
-                return {constant: batch[int(name[1:])]}
-            case ast.Name(id=name):
-                return {tuple(int(j == int(name[1:])) for j in range(self.variables)): one}
-            case ast.UnaryOp(op=ast.UAdd() | ast.USub() as sign):
-                factor = -one if isinstance(sign, ast.USub) else one
-                return _product({constant: factor}, self._evaluate(node.operand, batch))
-            case ast.BinOp(op=operation):
-                sides = self._evaluate(node.left, batch), self._evaluate(node.right, batch)
-                return _combined(operation, *sides, constant)
-        raise ValueError("it is not a polynomial; write products with * and use no functions")
+            held = {self.symbols[name]: value for name, (value, _) in self.held.items()}
+            coefficients = [coefficient.subs(held) for coefficient in self.terms.values()]
+            self.offset, self.basis, self.formulas = linear_basis(coefficients)
+            if not (np.isfinite(self.offset).all() and np.isfinite(self.basis).all()):
+                raise OverflowError
+            evaluate = numeric(self.formulas, list(self.symbols.values()))
+            self.combinations = Combinations(evaluate, len(self.symbols))
 
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(self.symbols)
 
-def _product(left: Expansion, right: Expansion) -> Expansion:
-    result: Expansion = {}
-    for first, a in left.items():
-        for second, b in right.items():
-            powers = tuple(i + j for i, j in zip(first, second, strict=True))
-            result[powers] = result.get(powers, 0) + a * b
-            if sum(powers) > MAX_DEGREE or len(result) > _MAX_TERMS:
-                raise ValueError(f"it expands past degree {MAX_DEGREE} or {_MAX_TERMS} terms")
-    return result
-
-
-def _combined(
-    operation: ast.operator, left: Expansion, right: Expansion, constant: tuple[int, ...]
-) -> Expansion:
-    if isinstance(operation, ast.Add | ast.Sub):
-        sign = 1 if isinstance(operation, ast.Add) else -1
-        return {key: left.get(key, 0) + sign * right.get(key, 0) for key in left | right}
-    if isinstance(operation, ast.Mult):
-        return _product(left, right)
-    if set(right) != {constant} or not isinstance(operation, ast.Div | ast.Pow):
-        raise ValueError("it is not a polynomial; a variable cannot be a divisor or an exponent")
-    number = right[constant]
-    if isinstance(operation, ast.Div):
-        return _product(left, {constant: 1 / number})
-    if set(left) == {constant}:
-        return {constant: left[constant] ** number}
-    if number.imag.any() or number[0].real not in range(MAX_DEGREE + 1):
-        raise ValueError(f"a variable's power must be a whole number from 0 to {MAX_DEGREE}")
-    result = {constant: np.ones_like(number)}
-    for _ in range(int(number[0].real)):
-        result = _product(result, left)
-    return result
+    def holding(self, held: dict[str, Held]) -> Equations:
+        return replace(self, held=self.held | held)
 
 
 def parse_equations(
     equations: Any, names: Sequence[str], variables: Sequence[str], aliases: Mapping[str, int]
 ) -> Equations:
-    """Any name that is neither one of `variables` nor an alias of one is a parameter."""
+    """Any name other than pi, `variables` and their `aliases` is a parameter."""
     texts = _by_column(equations, names)
-    positions = {**aliases}
-    for index, name in enumerate(variables):
-        positions[text_name(name)] = positions[name] = positions[f"`{name}`"] = index
-    parameters: dict[str, int] = {}
-    mentioned = set()
+    if not texts:
+        return Equations((), {}, {})
+    # SymPy is slow to import, and a search with no given equation does not need it.
+    import sympy
 
-    def placeholder(token: re.Match[str]) -> str:
-        name = token["name"]
-        if token["other"]:
-            raise SyntaxError(f"{token['other']!r} has no meaning here")
-        if name in positions:
-            mentioned.add(name)
-            return f" v{positions[name]} "
-        if name and not name.isidentifier():
+    from tuckerops.symbolic.algebra import polynomial_terms
+    from tuckerops.symbolic.parsing import CONSTANTS, parse
+
+    symbols = [sympy.Symbol(f"variable {index}") for index in range(len(variables))]
+    known = CONSTANTS | {alias: symbols[index] for alias, index in aliases.items()}
+    for name, symbol in zip(variables, symbols, strict=True):
+        known[text_name(name)] = known[name] = known[f"`{name}`"] = symbol
+    parameters: dict[str, sympy.Symbol] = {}
+
+    def lookup(name: str) -> sympy.Expr:
+        if name in known:
+            return known[name]
+        if not name.isidentifier():
             raise SyntaxError(f"{name} is none of the variables {list(variables)}")
         if name in ("t", "time"):
             raise SyntaxError("time is not a variable; pass it as an input u to use it")
-        return f" p{parameters.setdefault(name, len(parameters))} " if name else token[0]
+        return parameters.setdefault(name, sympy.Symbol(name))
 
-    trees = {}
+    terms: dict[tuple[int, tuple[int, ...]], sympy.Expr] = {}
     for column, text in texts.items():
-        try:
-            source = " ".join(_TOKEN.sub(placeholder, text).replace("^", "**").split())
-            trees[column] = ast.parse(source, mode="eval").body
-        except (SyntaxError, RecursionError, MemoryError) as error:
-            reason = getattr(error, "msg", "it is nested too deeply")
-            raise ValueError(
-                f"equations: cannot read {text!r}: {reason} (write a right-hand side such as "
-                "a*x - b*x*y, with `backticks` around a name that holds spaces or signs)"
-            ) from None
-    if len(parameters) > len(texts) and not mentioned:
+        with _explained(text):
+            expanded = polynomial_terms(parse(text, lookup), symbols, MAX_DEGREE)
+        terms |= {(column, powers): coefficient for powers, coefficient in expanded.items()}
+    if len(parameters) > len(texts) and not any(any(powers) for _, powers in terms):
         raise ValueError(f"equations mention none of the variables {list(variables)}; pass names=")
-    return Equations(texts, trees, len(variables), tuple(parameters))
+    with _explained("; ".join(texts.values())), np.errstate(all="ignore"):
+        return Equations(tuple(texts), terms, parameters)
+
+
+@contextmanager
+def _explained(text: str) -> Iterator[None]:
+    try:
+        yield
+    except SyntaxError as error:
+        raise ValueError(
+            f"equations: cannot read {text!r}: {error.msg} (write a right-hand side such as "
+            "a*x - b*x*y, with `backticks` around a name that holds spaces or signs)"
+        ) from None
+    except ValueError as error:
+        raise ValueError(f"equations: cannot use {text!r}: {error}") from None
+    except (OverflowError, RecursionError, TypeError):
+        raise ValueError(
+            f"equations: cannot use {text!r}: it is too long, or a number is too large or not real"
+        ) from None
 
 
 def _by_column(equations: Any, names: Sequence[str]) -> dict[int, str]:

@@ -8,11 +8,11 @@ import numpy as np
 from tuckerops.discovery.alternatives import best_of_each_size
 from tuckerops.discovery.ambiguity import (
     conservation_notes,
-    parameter_notes,
     rival_notes,
     simpler_notes,
 )
 from tuckerops.discovery.model import Model
+from tuckerops.discovery.parameters import parameter_estimates
 from tuckerops.discovery.result import Alternative, Discovery
 from tuckerops.discovery.search import Outcome
 from tuckerops.estimation.fitting import Estimate
@@ -52,10 +52,8 @@ class Reporter:
         judgement = judge(series, fit, trials, log_models)
         model = _rounded(fit)
         polynomial = self._polynomial(model).rounded(_DIGITS[1])
-        names = model.structure.equations.parameters
         root = np.hstack([judgement.root_covariance, np.diag(model.unknowns - fit.model.unknowns)])
-        parameters = dict(zip(names, model.parameters.tolist(), strict=True))
-        errors = dict(zip(names, np.linalg.norm(root, axis=1).tolist(), strict=False))
+        parameters, errors, open_parameters = parameter_estimates(model, root)
         first = np.flatnonzero(np.diff(series.trajectory, prepend=-1))
         residuals = np.sqrt(
             np.mean(
@@ -65,7 +63,7 @@ class Reporter:
             )
         )
         alternatives = self._alternatives(trials, polynomial)
-        notes = [*notes, *parameter_notes(parameters, errors), *self._notes(judgement)]
+        notes = [*notes, *open_parameters, *self._notes(judgement)]
         if judgement.verdict != "does not fit":
             notes += simpler_notes(alternatives, len(model.terms))
         return Discovery(
@@ -109,6 +107,8 @@ class Reporter:
     def _alternatives(self, trials: Trials, chosen: Polynomial) -> list[Alternative]:
         searched, alternatives = self.outcome.choice.fit, []
         for model in best_of_each_size(self.outcome.selector, searched):
+            if not model.structure.in_range(model.terms):
+                continue
             own = model is searched.model
             errors = trials.error(trials.forecast(self.outcome.fit.model if own else model))
             polynomial = chosen if own else self._polynomial(model).rounded(6)
@@ -118,7 +118,7 @@ class Reporter:
     def _in_user_units(self, model: Model, table: np.ndarray) -> np.ndarray:
         structure = model.structure
         units = structure.units[: table.size].reshape(-1, structure.states).T
-        return (table / units)[structure.first_row :]
+        return np.where(table == 0, 0.0, table / units)[structure.first_row :]
 
     def _polynomial(self, model: Model) -> Polynomial:
         coefficients = self._in_user_units(model, model.coefficients)

@@ -8,6 +8,7 @@ import numpy as np
 from tuckerops.discovery.continuation import climb, find_equations, forecast_costs, opening
 from tuckerops.discovery.equations import Equations
 from tuckerops.discovery.model import Structure
+from tuckerops.discovery.parameters import out_of_reach
 from tuckerops.discovery.selection import LOOSE, Choice, Progress, Selector
 from tuckerops.estimation.fitting import Estimate, polish, refine
 from tuckerops.estimation.validation import Trials, is_white
@@ -58,7 +59,7 @@ class Search:
             series = replace(
                 series, noise_guess=np.resize(1 / series.scale[: series.columns], series.states)
             )
-        if series.freedom <= len(self.equations.parameters):
+        if series.freedom <= self.equations.combinations.unknowns:
             raise ValueError("there are too few readings to fit the starts and the parameters")
         candidates = len(structure.candidates(self.highest_degree)) + len(structure.given_terms)
         links = max(
@@ -71,7 +72,11 @@ class Search:
             selector, choice = _with_higher_degree(selector, choice, self.highest_degree)
         self.progress("fitting the coefficients")
         fit = choice.fit if sample is series else _on_all_data(series, choice.fit)
-        return Outcome(series, polish(series, fit), selector, choice)
+        fit = polish(series, fit)
+        structure.check_range(fit.model.terms)
+        if held := out_of_reach(series, fit):
+            return replace(self, equations=self.equations.holding(held))(data)
+        return Outcome(series, fit, selector, choice)
 
 
 def _with_higher_degree(selector: Selector, choice: Choice, degree: int) -> tuple[Selector, Choice]:
