@@ -7,6 +7,7 @@ from scipy.optimize import least_squares
 import tuckerops as tk
 from tests.discovery.cases import noisy
 from tests.training.systems import solved
+from tuckerops.discovery.equations import parse_equations
 
 T = np.linspace(0, 12, 90)
 SWING = noisy(np.exp(-0.15 * T) * np.cos(2 * T), 0.03)
@@ -179,3 +180,24 @@ def test_a_linear_law_is_found_at_any_size(size, equation):
 def test_terms_that_float64_cannot_hold_are_refused(size, equation):
     with pytest.raises(ValueError, match="other units"):
         tk.discover(T, size / (1 + 30 * np.exp(-T)), equations=[equation])
+
+
+@pytest.mark.parametrize(
+    "equations",
+    [
+        ["(e - x/c)/r", "y*(g - y/h)/m"],
+        ["r*x*(1 - (x + a*y)/K)", "s*y*(1 - (y + b*x)/L)"],
+        ["-b*x*y/N + (1 - p)*g*y", "b*x*y/N - y/d - p*g*y^2"],
+        ["-w^2*x - 2*z*w*y + F/m", "x/(R*C) - y/(R*C*Q)"],
+        ["r*x*(1 - x/K)*(x/A - 1)", "k^3*y"],
+    ],
+)
+def test_parameters_of_any_sign_and_size_are_solved_for(equations):
+    combinations = parse_equations(equations, "xy", "xy", {}).combinations
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        shape = len(combinations.generic)
+        wanted = combinations.values(rng.choice([-1, 1], shape) * 10 ** rng.uniform(-3, 3, shape))
+        found, reached = combinations.solve(wanted, 1e-9 * np.abs(wanted))
+        assert reached
+        np.testing.assert_allclose(combinations.values(found), wanted, rtol=1e-7)

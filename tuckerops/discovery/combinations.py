@@ -15,7 +15,7 @@ from scipy.optimize import least_squares
 # Singular values under this share of the largest are zero but for rounding.
 _RANK_TOLERANCE = 1e-9
 _COMPLEX_STEP = 1e-100
-_RANDOM_STARTS = 8
+_NEWTON_STEPS, _RANDOM_STARTS = 20, 8
 # A combination is met to this share of its size.
 _EXACT = 1e-8
 
@@ -36,10 +36,16 @@ class Combinations:
         self.linear = np.allclose(slopes, self.at(1.1 * self.generic)[1], rtol=1e-12, atol=0)
         balanced = _unit_columns(_unit_columns(slopes).T).T
         self.undetermined, self.free = _dependent(balanced), ~_dependent(balanced.T)
+
+        def linear_in_power(power: int) -> np.ndarray:
+            """[P]: whether the combinations are linear in this power of each parameter alone."""
+            doubled = self.generic[:, None] * 2.0 ** (np.eye(count) / power)
+            change = self.evaluate(doubled) - values[:, None]
+            return np.isclose(change, slopes * self.generic / power, rtol=1e-6, atol=0).all(axis=0)
+
+        self._divisors = linear_in_power(-1)
         # Where there is a choice, the parameters to move are the first that act linearly.
-        doubled = self.evaluate(self.generic[:, None] + np.diag(self.generic)) - values[:, None]
-        straight = np.isclose(doubled, slopes * self.generic, rtol=1e-6, atol=0).all(axis=0)
-        preferred = balanced * np.where(straight, 1, 1e-2) * np.linspace(1, 0.9, count)
+        preferred = balanced * np.where(linear_in_power(1), 1, 1e-2) * np.linspace(1, 0.9, count)
         self._independent = _independent(preferred)
         self.moving = _independent(preferred[~self.free])
         self.unknowns = int(self.free.sum()) + len(self.moving)
@@ -126,10 +132,13 @@ class Combinations:
 
             if not np.isfinite(residual(start[own])).all():
                 return np.inf, start * scale
-            found = least_squares(residual, start[own], jacobian, xtol=1e-13, max_nfev=60)
+            first = start[own]
+            steps = np.where(first == 0, 1.0, np.abs(first))
+            found = least_squares(residual, first, jacobian, x_scale=steps, xtol=1e-13, max_nfev=60)
             return 2 * found.cost, point(found.x)
 
         def starts() -> Iterator[np.ndarray]:
+            yield self._newton(scale, wanted, sizes) / scale
             # A descent cannot take a divisor through infinity, so each sign is tried in turn.
             for flipped in range(len(scale)):
                 signs = np.where(best < 0, -1.0, 1.0)
@@ -148,6 +157,20 @@ class Combinations:
             if cost < 0.999 * lowest - 1 or cost < 1:
                 lowest, best = cost, parameters
         return best
+
+    def _newton(self, parameters: np.ndarray, wanted: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Undamped steps, which jump across the valleys of products such as (1 - p)*g."""
+        for _ in range(_NEWTON_STEPS):
+            misses = wanted - self.values(parameters)
+            step = self.chained_back(parameters, misses[:, None], sizes)[:, 0]
+            # A divisor takes the same step in its reciprocal.
+            trial = np.where(
+                self._divisors, parameters / (1 - step / parameters), parameters + step
+            )
+            if not np.isfinite(np.column_stack(self.at(trial)) / sizes[:, None]).all():
+                break
+            parameters = trial
+        return parameters
 
     def _sized(self, sizes: np.ndarray) -> np.ndarray:
         """Positive parameters that give combinations of these sizes, and are otherwise near 1."""
