@@ -1,6 +1,7 @@
 import ast
 
 import numpy as np
+import pandas as pd
 import pytest
 import sympy
 import torch
@@ -192,3 +193,12 @@ LINE = Polynomial([[1]], [2])
 def test_bad_arguments_are_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_tables_are_read_by_name_and_masks_are_kept():
+    p = Polynomial([[1, 0], [0, 2]], [1, 10], ["a", "b"])
+    table = pd.DataFrame({"b": [1, 2], "note": ["x", "y"], "a": [3, 4]})
+    assert p(table).tolist() == [[13], [44]]
+    with pytest.raises(ValueError, match=r"lacks \['a'\]"):
+        p(table[["b", "note"]])
+    np.testing.assert_array_equal(p(np.ma.masked_equal([[3, 1], [-9, 2]], -9)), [[13], [np.nan]])

@@ -1,4 +1,4 @@
-"""Systems of polynomial equations: evaluation, algebra, and export as text, LaTeX and code."""
+"""Equations as formulas: `Polynomial`, parsing, algebra, and export as text, LaTeX and code."""
 
 from tuckerops.symbolic.polynomial import Polynomial
 

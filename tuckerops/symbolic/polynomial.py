@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class Polynomial:
-    """o polynomials in d variables: `y[q] = sum_m coefficients[q, m] * prod(x ** exponents[m])`.
+    """Polynomial equations, to evaluate, simplify, print and export.
+
+    With o outputs, d variables and M terms, they are
+    `y[q] = sum_m coefficients[q, m] * prod(x ** exponents[m])`.
 
     Args:
         exponents: [M, d] non-negative integers, in any order. Repeated rows add up.
@@ -72,11 +75,11 @@ class Polynomial:
     def __call__(self, x: Any) -> Any:
         """x [..., d] -> [..., o]. A tensor gives a differentiable tensor, anything else an array.
 
+        A DataFrame that has columns called `names` is read by name, and masked cells give NaN.
         The sum is always taken in float64, because expanded terms cancel away from the origin.
         """
         if not isinstance(x, torch.Tensor):
-            x = _real_array(x, "x")
-            return self._evaluate(x)
+            return self._evaluate(self._points(x))
         if x.is_complex():
             raise TypeError(f"x must be real, got {x.dtype}")
         y = self._evaluate(x.double())
@@ -85,6 +88,14 @@ class Polynomial:
     def _evaluate(self, x: Any) -> Any:
         y = terms.evaluate(self.exponents, self.coefficients, self._rows(x))
         return y.reshape(*x.shape[:-1], self.out_features)
+
+    def _points(self, x: Any) -> np.ndarray:
+        labels = list(getattr(x, "columns", ()))
+        if any(name in labels for name in self._names or ()):
+            if missing := [name for name in self.names if name not in labels]:
+                raise ValueError(f"x has the columns {labels}, and lacks {missing}")
+            x = x[list(self.names)]
+        return _real_array(x.astype(float).filled(np.nan) if np.ma.is_masked(x) else x, "x")
 
     def _rows(self, x: Any) -> Any:
         if x.ndim == 0 or x.shape[-1] != self.in_features:
@@ -128,7 +139,7 @@ class Polynomial:
         exponents, coefficients = self._terms()
         size, limit = np.abs(coefficients), np.full((self.out_features, 1), float(tolerance))
         if x is not None:
-            points = self._rows(_real_array(x, "x"))
+            points = self._rows(self._points(x))
             if len(points) == 0 or not np.isfinite(points).all():
                 raise ValueError("x must hold at least one point, and only finite values")
             blocks = terms.monomial_blocks(exponents, points)
