@@ -34,9 +34,9 @@ def assert_refused(model, error, cause, train):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda m: m.register_forward_pre_hook(lambda _, x: -x[0]), "forward pre hook"),
-        (lambda m: m.register_forward_hook(lambda _, x, y: y.relu()), "forward hook"),
-        (lambda m: m.register_full_backward_hook(lambda *_: None), "backward hook"),
+        (lambda m: m.register_forward_pre_hook(lambda _, x: -x[0]), "forward or backward hook"),
+        (lambda m: m.register_forward_hook(lambda _, x, y: y.relu()), "forward or backward hook"),
+        (lambda m: m.register_full_backward_hook(lambda *_: None), "forward or backward hook"),
         (lambda m: m.coefficients.register_hook(torch.triu), "gradient hook on 'coefficients'"),
         (lambda m: prune.l1_unstructured(m, "coefficients", 2), "pruning mask"),
         (lambda m: parametrizations.weight_norm(m, "coefficients"), "parametrisation"),
@@ -52,7 +52,7 @@ def test_a_model_that_computes_something_else_is_refused(change, cause):
 
 def test_a_global_hook_is_refused_until_it_is_removed():
     with nn.modules.module.register_module_forward_hook(lambda _, x, y: 2 * y):
-        assert_refused(quadratic(), TypeError, "global forward hook", lambda m: tk.fit(m, X, Y))
+        assert_refused(quadratic(), TypeError, "a global one", lambda m: tk.fit(m, X, Y))
     assert_learns(X, Y)
 
 

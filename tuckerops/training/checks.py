@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from tuckerops.nn import PolynomialModule
 from tuckerops.ops.architecture import checked_size
+from tuckerops.ops.torch_private import has_gradient_hooks, has_hooks
 
 OPTIMIZERS = ("auto", "adam", "lbfgs", "lm")
 _LARGEST = 1e140
@@ -75,7 +76,7 @@ def checked_model(given: nn.Module) -> PolynomialModule:
     model = given.module if isinstance(given, nn.parallel.DistributedDataParallel) else given
     if not isinstance(model, PolynomialModule):
         raise TypeError(f"model must be a TuckerNet, PiNet or PolyNet, got {type(model).__name__}")
-    if cause := _customisation(model) or (_hooks(given) if given is not model else None):
+    if cause := _customisation(model, given):
         raise TypeError(
             f"model has {cause}, which the fused trainers cannot follow; "
             "fit it without, or train it with torch.optim"
@@ -88,27 +89,19 @@ def checked_model(given: nn.Module) -> PolynomialModule:
     return model
 
 
-def _customisation(model: PolynomialModule) -> str | None:
+def _customisation(model: PolynomialModule, wrapper: nn.Module) -> str | None:
     """What makes a call of the model, or its gradient, differ from the kernels' own."""
     for name in model.architecture.weight_shapes:
         weight = model._parameters.get(name)
         if weight is None:
             return f"a pruning mask, a norm or a parametrisation on {name!r}"
-        if weight._backward_hooks or weight._post_accumulate_grad_hooks:
+        if has_gradient_hooks(weight):
             return f"a gradient hook on {name!r}"
     for name in ("forward", "weights", "__call__"):
         if getattr(getattr(model, name), "__func__", None) is not getattr(PolynomialModule, name):
             return f"a {name} of its own"
-    return _hooks(model)
-
-
-def _hooks(module: nn.Module) -> str | None:
-    for kind in ("forward_pre", "forward", "backward_pre", "backward"):
-        label = f"{kind.replace('_', ' ')} hook"
-        if getattr(module, f"_{kind}_hooks"):
-            return f"a {label}"
-        if getattr(nn.modules.module, f"_global_{kind}_hooks"):
-            return f"a global {label}"
+    if has_hooks(model) or has_hooks(wrapper):
+        return "a forward or backward hook, its own or a global one"
     return None
 
 

@@ -1,4 +1,8 @@
-"""Full-batch steps that skip the samples, whose loss is quadratic in the coefficients."""
+"""Makes the cost of Adam's full-batch steps independent of the number of samples.
+
+The mean squared error is quadratic in the model's coefficients, so one pass over the samples gives
+it in closed form.
+"""
 
 import torch
 
@@ -8,13 +12,15 @@ from tuckerops.training.dense import Regression, dense_form
 from tuckerops.training.session import Session
 
 _MOST_MONOMIALS, _LEAST_STEPS = 1000, 100
+# About how many samples a GPU handles in the time that one thread takes for one.
 _GPU_PARALLELISM = 2000
-# Any anchor is exact. One near the best fit keeps small losses precise, if it stays small itself.
+# The quadratic is written about a point near the best fit, so that small losses keep their digits.
+# This damping keeps that point's coefficients small where the data do not determine them.
 _ANCHOR_DAMPING = 1e-6
 
 
 def quadratic_form(session: Session, steps: int) -> Quadratic | None:
-    """The session's loss in float64, if that makes so many full-batch steps cheaper."""
+    """The session's loss in closed form, or None if `steps` steps on the samples cost less."""
     architecture, objective = session.architecture, session.objective
     data = objective.data
     if not isinstance(data, Samples) or not _pays(session, steps):

@@ -22,6 +22,7 @@ from tuckerops.training.search import chosen_samples, match_coefficients, match_
 from tuckerops.training.session import Session
 from tuckerops.training.units import Scale
 
+# Keeps the coefficients small where the data do not determine them.
 _FIRST_DAMPING = 1e-9
 _REFINEMENTS = 8
 # Standard outputs with less variance than this are constant but for rounding.
@@ -154,10 +155,12 @@ def _train(session: Session, data: Samples) -> None:
 
 
 def _negligible(session: Session) -> float:
+    """A loss so small that the model's dtype could not show a smaller one."""
     return max(1e-22, torch.finfo(session.dtype).eps ** 2)
 
 
 def _through_coefficients(session: Session, data: Samples) -> None:
+    """Fits every monomial's coefficient by least squares, and then the model to those."""
     regression = Regression(data.x[None], None, data.y, session.architecture.degree, session.ranks)
     solutions = _least_squares(session, regression)
     if session.architecture.kind == "polynomial":
@@ -168,7 +171,10 @@ def _through_coefficients(session: Session, data: Samples) -> None:
 
 
 def _least_squares(session: Session, regression: Regression) -> Iterator[Iterate]:
-    """Refining against the data wins back the digits that the normal equations lose."""
+    """The dense coefficients that fit best, and then more exact ones.
+
+    The normal equations lose digits, which iterative refinement against the data wins back.
+    """
     dense, best = dense_form(session.architecture), torch.inf
     coefficients = regression.solve(regression.moments, _FIRST_DAMPING)
     for _ in range(_REFINEMENTS):
