@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tuckerops import ops
+from tuckerops.nn.hooks import refresh_weights
 from tuckerops.nn.initialisation import initial_weights
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.monomials import monomial_exponents
@@ -36,10 +37,14 @@ class PolynomialModule(nn.Module):
         self.reset_parameters()
 
     def forward(self, x: Tensor) -> Tensor:
-        return ops.evaluate(self.architecture, self.weights(), x)
+        return ops.evaluate(self.architecture, self._held_weights(), x)
 
     def weights(self) -> list[Tensor]:
-        """The weights in the order of `architecture.weight_shapes`, which the ops expect."""
+        """The weights that a call would use, in the order of `architecture.weight_shapes`."""
+        refresh_weights(self)
+        return self._held_weights()
+
+    def _held_weights(self) -> list[Tensor]:
         # getattr costs a microsecond a weight; only parametrized or pruned weights need it.
         own: dict[str, Any] = self._parameters
         names = self.architecture.weight_shapes
@@ -47,6 +52,12 @@ class PolynomialModule(nn.Module):
 
     def weight_names(self) -> list[str]:
         return list(self.architecture.weight_shapes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A weight that a hook derives is part of a graph, which cannot be copied.
+        state = super().__getstate__()
+        derived = state.keys() & self.architecture.weight_shapes
+        return state | {name: state[name].detach() for name in derived}
 
     def reset_parameters(self) -> None:
         """Draws weights that give outputs of mean square 1 on standard normal inputs."""

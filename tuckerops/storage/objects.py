@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.utils.parametrize import type_before_parametrizations
 
 from tuckerops.nn import Bilinear, Multilinear, PolynomialModule
 from tuckerops.nn.base import Device
+from tuckerops.nn.hooks import refresh_weights
 from tuckerops.storage import container
 from tuckerops.storage.container import Contents
 
@@ -33,8 +35,9 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
 
     The write is atomic: if it fails, an earlier file of that name is left as it was.
     """
-    kind = type(obj).__name__
-    if kind not in _HOMES or type(obj) is not _class(kind):
+    cls = type_before_parametrizations(obj) if isinstance(obj, _Layer) else type(obj)
+    kind = cls.__name__
+    if kind not in _HOMES or cls is not _class(kind):
         raise TypeError(f"obj must be one of {', '.join(_HOMES)}, got {kind}")
     if isinstance(obj, _Layer):
         meta, tensors = _model_state(obj)
@@ -68,7 +71,10 @@ def _class(kind: str) -> Any:
 
 
 def _model_state(model: _Layer) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
-    weights = {name: getattr(model, name) for name in model.weight_names()}
+    # A weight that is derived from others shows only through autograd whether it is frozen.
+    with torch.inference_mode(False), torch.enable_grad():
+        refresh_weights(model)
+        weights = {name: getattr(model, name) for name in model.weight_names()}
     if any(weight.is_meta for weight in weights.values()):
         raise ValueError("obj is on the meta device, so it has no weights to save")
     frozen = [name for name, weight in weights.items() if not weight.requires_grad]
