@@ -15,17 +15,22 @@ TK_STAGE void run_share(const LaneLaunch& launch, Share& share, Stack& stack) {
   // A small model's time goes on its loops, which a second narrow lane would run again.
   const int most_narrow = (launch.model_cost > 4000 ? 2 : 1) * Narrow::kSlots;
   Index first = share.first;
-  while (first < share.last && !share.listener.interrupted()) {
-    const Index left = share.last - first;
-    if (left > most_narrow) {
-      Wide lane(worker, first, static_cast<int>(tk::lesser<Index>(left, Wide::kSlots)));
+  while ((first < share.last || worker.set_aside_count) && !share.listener.interrupted()) {
+    // Samples that were set aside wait until they fill a lane, or no others are left.
+    const bool again = first == share.last || worker.set_aside_count >= Wide::kSlots;
+    const Index left = again ? worker.set_aside_count : share.last - first;
+    const bool wide = left > most_narrow;
+    const int count =
+        static_cast<int>(tk::lesser<Index>(left, wide ? Wide::kSlots : Narrow::kSlots));
+    const Index* listed = again ? worker.set_aside + (worker.set_aside_count -= count) : nullptr;
+    if (wide) {
+      Wide lane(worker, first, listed, count);
       Kernel::run(lane, args);
-      first += Wide::kSlots;
     } else {
-      Narrow lane(worker, first, static_cast<int>(tk::lesser<Index>(left, Narrow::kSlots)));
+      Narrow lane(worker, first, listed, count);
       Kernel::run(lane, args);
-      first += Narrow::kSlots;
     }
+    if (!again) first += count;
   }
   if (Kernel::kGradients) worker.finish_gradients();
 }
@@ -50,7 +55,7 @@ struct SoloTeam {
   static TK_FN constexpr int first() { return 0; }
   static TK_FN constexpr int size() { return 1; }
   static TK_FN void sync() {}
-  TK_FN bool interrupted() { return listener.interrupted(); }
+  TK_FN bool interrupted(Index work = 1) { return listener.interrupted(work); }
 };
 
 template <class Kernel, class Real>
@@ -74,7 +79,7 @@ static void run_team(const TeamLaunch& launch, Index index, const Listener& list
 template <class Real>
 TK_STAGE double multiply_add_in(Index rounds) {
   using Ops = Simd<Real, kVectorBytes>;
-  constexpr int kChains = kRegisters - 4;
+  constexpr int kChains = tk::lesser(kRegisters - 4, 16);  // TK_EACH unrolls no more
   volatile Real opaque = Real(0.5);
   const auto half = Ops::splat(opaque);
   typename Ops::Vector chains[kChains];

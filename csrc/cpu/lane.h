@@ -29,8 +29,13 @@ class Lane {
     void* const data_;
   };
 
-  TK_FN Lane(Worker<Real>& worker, Index first, int count)
-      : worker_(worker), shape_(*worker.launch.shape), first_(first), count_(count) {}
+  // The samples are `count` from `first` on, or else those that are listed.
+  TK_FN Lane(Worker<Real>& worker, Index first, const Index* listed, int count)
+      : worker_(worker),
+        shape_(*worker.launch.shape),
+        first_(first),
+        listed_(listed),
+        count_(count) {}
 
   TK_FN const Shape& shape() const { return shape_; }
   TK_FN Taken take(Index count) { return {worker_.stack, count}; }
@@ -54,7 +59,13 @@ class Lane {
 
   template <class Body>
   TK_FN void each_sample(Body body) {
-    for (int slot = 0; slot < count_; ++slot) body(slot, first_ + slot);
+    for (int slot = 0; slot < count_; ++slot) body(slot, sample(slot));
+  }
+
+  TK_FN bool was_set_aside() const { return listed_; }
+  TK_FN bool keep_only(const Mask<Real, kVectors>& kept) {
+    if (!everywhere(kept)) set_aside(choose(kept, Value(0), Value(1)));
+    return true;
   }
 
   TK_FN void apply(const Map& map, const Value* in, Value* out) {
@@ -97,11 +108,22 @@ class Lane {
   TK_FN void add_loss(const Value& value) { worker_.share.loss += Ops::sum(joined(value)); }
 
   TK_STAGE void load(const View& view, Index step, Value* rows, int count) {
+    if (listed_) {
+      for (int slot = 0; slot < kSlots; ++slot) {
+        const Real* from = &view.at<Real>(step, listed_[tk::lesser(slot, count_ - 1)], 0);
+        for (int i = 0; i < count; ++i) rows[i].slots()[slot] = from[i * view.item];
+      }
+      return;
+    }
     const Real* from = &view.at<Real>(step, first_, 0);
     if (view.sample == 0 || count_ == 1) {
       for (int i = 0; i < count; ++i) rows[i] = Value(from[i * view.item]);
       return;
     }
+    if (is_narrow_block(view, count))
+      return with_few(count, [&]<int kCount>() TK_LAMBDA {
+        transpose_whole<kSlots, kCount>(from, rows->slots());
+      });
     if (count_ < kSlots)
       for (int i = 0; i < count; ++i)
         rows[i] = Value(from[(count_ - 1) * view.sample + i * view.item]);
@@ -112,7 +134,16 @@ class Lane {
   }
 
   TK_STAGE void store(const View& view, Index step, const Value* rows, int count) {
+    if (listed_) {
+      for (int slot = 0; slot < count_; ++slot)
+        for (int i = 0; i < count; ++i)
+          view.at<Real>(step, listed_[slot], i) = rows[i].slots()[slot];
+      return;
+    }
     Real* to = &view.at<Real>(step, first_, 0);
+    if (is_narrow_block(view, count))
+      return with_few(count, [&]<int kCount>()
+                                 TK_LAMBDA { transpose_whole<kCount, kSlots>(rows->slots(), to); });
     if (view.item == 1) return transpose(rows->slots(), kSlots, count, count_, to, view.sample);
     for (int i = 0; i < count; ++i)
       for (int slot = 0; slot < count_; ++slot)
@@ -122,6 +153,28 @@ class Lane {
  private:
   using Ops = Simd<Real, kVectorBytes>;
   using Vector = typename Ops::Vector;
+
+  TK_FN Index sample(int slot) const { return listed_ ? listed_[slot] : first_ + slot; }
+
+  // Whether the lane's samples lie end to end, each with fewer numbers than `transpose` moves well.
+  TK_FN bool is_narrow_block(const View& view, int count) const {
+    return 0 < count && count <= 4 && count_ == kSlots && view.sample == count &&
+           (view.item == 1 || count == 1);
+  }
+
+  template <int kCount = 4, class Body>
+  static TK_FN void with_few(int count, const Body& body) {
+    if (count == kCount) return body.template operator()<kCount>();
+    if constexpr (kCount > 1) with_few<kCount - 1>(count, body);
+  }
+
+  TK_STAGE void set_aside(const Value& flags) {
+    Index* const list = worker_.set_aside;
+    int size = worker_.set_aside_count;
+    for (int slot = 0; slot < count_; ++slot)
+      if (flags.slots()[slot] != 0) list[size++] = first_ + slot;
+    worker_.set_aside_count = size;
+  }
 
   TK_FN const Real* weights(int block, int offset) const {
     return static_cast<const Real*>(worker_.launch.weights[block]) + offset;
@@ -196,6 +249,7 @@ class Lane {
   Worker<Real>& worker_;
   const Shape& shape_;
   const Index first_;
+  const Index* const listed_;
   const int count_;
 };
 

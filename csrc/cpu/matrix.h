@@ -124,6 +124,18 @@ TK_FN void transpose_square(const Real* from, Index from_stride, Real* to, Index
   }
 }
 
+// Transposes a whole matrix of known size, which the compiler does with a few permutations.
+template <int kRows, int kColumns, class Real>
+TK_FN void transpose_whole(const Real* __restrict__ from, Real* __restrict__ to) {
+  if constexpr (kRows > kColumns) {
+    _Pragma("omp simd") for (int r = 0; r < kRows; ++r) TK_EACH(c, kColumns) to[c * kRows + r] =
+        from[r * kColumns + c];
+  } else {
+    _Pragma("omp simd") for (int c = 0; c < kColumns; ++c) TK_EACH(r, kRows) to[c * kRows + r] =
+        from[r * kColumns + c];
+  }
+}
+
 // to[c][r] = from[r][c]. A ragged edge is covered by a square that overlaps the one before it.
 template <class Real>
 TK_FN void transpose(const Real* from, Index from_stride, int rows, int columns, Real* to,

@@ -20,6 +20,9 @@ struct Worker {
   Stack& stack;
   void* tape;
   Vector* spread[kBlocks] = {};
+  // Samples to run again. Fewer than a wide lane's wait here when the next lane adds its own.
+  Index set_aside[2 * kWideVectors * Ops::kSlots];
+  int set_aside_count = 0;
 
   Worker(const LaneLaunch& launch_, Share& share_, Stack& stack_)
       : launch(launch_), share(share_), stack(stack_) {

@@ -98,7 +98,11 @@ TK_FN Tile<Real, kVectors> choose(const Mask<Real, kVectors>& mask, const Tile<R
 
 template <class Real, int kVectors>
 TK_FN Tile<Real, kVectors> magnitude(const Tile<Real, kVectors>& value) {
-  return greater(value, Tile<Real, kVectors>(0) - value);
+  using Bits = typename Mask<Real, kVectors>::Bits;
+  using Vector = typename Mask<Real, kVectors>::Vector;
+  Tile<Real, kVectors> result;
+  TK_EACH(v, kVectors) result.part[v] = (Vector)((Bits)value.part[v] & ~(Bits)(-Vector{}));
+  return result;
 }
 
 template <class Real, int kVectors>

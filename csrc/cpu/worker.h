@@ -25,15 +25,17 @@ struct Stack {
   void move_to_next_chunk(Index bytes);
 };
 
-// Asks the host whether the user wants to stop, but only at every so many calls.
+// Asks the host whether the user wants to stop, but only at every so many calls. A call that
+// follows much work counts as many.
 struct Listener {
   bool (*ask)(void* host);
   void* host;
-  int interval, calls_left = interval;
+  int interval;
+  Index calls_left = interval;
   bool stopped = false;
 
-  TK_FN bool interrupted() {
-    if (--calls_left == 0) {
+  TK_FN bool interrupted(Index calls = 1) {
+    if ((calls_left -= calls) <= 0) {
       calls_left = interval;
       stopped = ask(host);
     }

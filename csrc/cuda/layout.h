@@ -87,7 +87,7 @@ TK_FN constexpr Matrices matrices_of(const Shape& shape, int block) {
   };
   const int width = shape.rank[0];
   if (block == kCoefficients) return of(shape.outputs, shape.monomials);
-  if (block == kFrame) return of(kFrameRows * shape.inputs, 1);
+  if (block > kCoefficients) return of(static_cast<int>(shape.block_size[block]), 1);
   if (shape.kind == kTucker) {
     if (block == kCore) return of(shape.core_rows, shape.core_columns);
     if (block == kFactors)

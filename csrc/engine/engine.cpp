@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <vector>
 
 #include "limits.h"
@@ -38,17 +39,18 @@ class Job {
     std::copy_n(model.gradients, kBlocks, launch.gradients);
   }
 
-  void choose_plan(const View& x) {
-    choose_plan(model_.plan, {x, launch.samples, shape_.wanted != 0, {}, 0, 0});
+  // `factors` multiply the outputs in the sums over the batch.
+  void choose_plan(const View& x, const View& factors = {}) {
+    choose_plan(model_.plan, {x, launch.samples, shape_.wanted != 0, factors, {}, 0, 0});
   }
 
   void choose_plan(const Problem& problem, double tolerance = 0) {
-    // The starts say nothing of sampled inputs, so they cannot place a frame for them.
+    // The starts say nothing of sampled inputs, so they cannot choose the expansion's scale.
     require(shape_.drives == 0 || model_.plan != Plan::kExpand || shape_.kind == kPolynomial,
             "the expand plan cannot serve a solve with sampled inputs");
-    choose_plan(shape_.drives == 0 ? model_.plan : Plan::kContract,
-                {problem.y0, launch.samples, shape_.wanted != 0, problem.times, problem.intervals,
-                 tolerance});
+    const Use use{problem.y0,    launch.samples,    shape_.wanted != 0, View{},
+                  problem.times, problem.intervals, tolerance};
+    choose_plan(shape_.drives == 0 ? model_.plan : Plan::kContract, use);
   }
 
   // The fewest levels of checkpoints that reverse `steps` steps within the device's budget.
@@ -87,16 +89,18 @@ class Job {
 
   void expand(const Program& program, const Use& use) {
     shape_ = expanded_shape(shape_);
-    const Index size = shape_.block_size[kCoefficients];
-    expansion_ = context_.reals(2 * size + shape_.block_size[kFrame]);
-    void* const frame = context_.advanced(expansion_.get(), 2 * size);
-    launch.weights[kCoefficients] = expansion_.get();
-    launch.weights[kFrame] = frame;
-    if (shape_.wanted & 1 << kCoefficients)
-      launch.gradients[kCoefficients] = context_.advanced(expansion_.get(), size);
+    const Index* const sizes = shape_.block_size;
+    expansion_ = context_.reals(
+        std::accumulate(sizes + kCoefficients, sizes + kBlocks, sizes[kCoefficients]));
+    void *blocks[kBlocks] = {}, *next = expansion_.get();
+    for (int block = kCoefficients; block < kBlocks; ++block) {
+      launch.weights[block] = blocks[block] = next;
+      next = context_.advanced(next, sizes[block]);
+    }
+    if (shape_.wanted & 1 << kCoefficients) launch.gradients[kCoefficients] = next;
     launch.model_cost = model_cost(shape_);
     expander_.emplace(context_, program, model_.weights);
-    expander_->expand(expansion_.get(), frame, use);
+    expander_->expand(blocks, use);
   }
 
   const Context& context_;
@@ -157,7 +161,7 @@ void evaluate(const Context& context, const BoundModel& model, const View& x, co
 void evaluate_backward(const Context& context, const BoundModel& model, const View& x,
                        const View& gy, const View& gx, Index samples) {
   Job<EvaluateBackward> job(context, model, gx, samples, kBackwardPasses);
-  job.choose_plan(x);
+  job.choose_plan(x, gy);
   job.run({x, gy, gx});
 }
 
@@ -219,7 +223,7 @@ void sample_loss(const Context& context, const BoundModel& model, const View& x,
                  const Targets& targets, const View& gx, Index samples, void* loss) {
   Job<SampleLoss> job(context, model, gx, samples, kBackwardPasses);
   job.launch.loss = loss;
-  job.choose_plan(x);
+  job.choose_plan(x, targets.scale);
   job.run({x, gx, targets});
 }
 

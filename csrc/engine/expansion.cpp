@@ -149,13 +149,19 @@ void Expander::allocate(Index teams) {
   args_.values = static_cast<double*>(values_.get());
 }
 
-void Expander::expand(void* coefficients) { expand(coefficients, nullptr, {}); }
-
-void Expander::expand(void* coefficients, void* frame, const Use& use) {
+void Expander::expand(void* coefficients) {
   allocate(1);
-  args_.frame = frame;
-  const Buffer probes = frame ? context_.reals(probe_memory(args_.program)) : nullptr;
-  context_.run_teams<Expand>({args_, coefficients, use, probes.get()});
+  context_.run_teams<Expand>({args_, coefficients, {}, nullptr, nullptr, nullptr, nullptr});
+}
+
+void Expander::expand(void* const* blocks, const Use& use) {
+  allocate(1);
+  args_.scaling = blocks[kScaling];
+  const Buffer probes = context_.reals(probe_memory(args_.program));
+  const Buffer bounds = context_.doubles(bounds_memory(args_.program));
+  context_.run_teams<Expand>({args_, blocks[kCoefficients], use, probes.get(),
+                              static_cast<double*>(bounds.get()), blocks[kErrorBound],
+                              blocks[kErrorShares]});
 }
 
 void Expander::pull_back(const void* given, void* const* gradients, bool adds) {

@@ -20,8 +20,8 @@ class Expander {
 
   // Writes coefficients [outputs, monomials] in the model's own inputs.
   void expand(void* coefficients);
-  // The same in a frame that suits their use, which it also writes.
-  void expand(void* coefficients, void* frame, const Use& use);
+  // Writes the blocks from kCoefficients on, in variables that suit their use.
+  void expand(void* const* blocks, const Use& use);
   // After `expand`: adds or writes to the non-null gradients what the coefficients' owes them.
   void pull_back(const void* given, void* const* gradients, bool adds);
   // On its own: writes them for `rows` cotangents, into gradients that are `row_stride` apart.

@@ -70,7 +70,7 @@ std::optional<Program> choose_expansion(const Context& context, Plan plan,
   const double saving =
       (launch.model_cost - discount * polynomial_cost(shape, monomials_of(shape))) *
       launch.evaluations * static_cast<double>(launch.samples);
-  // A solve's frame comes from its starts, and too few of them say nothing of where it will go.
+  // A solve's radius comes from its starts, and too few of them say nothing of where it will go.
   const bool probed = launch.samples >= kProbes;
   if (plan == Plan::kAuto && (saving < costs.expansion_overhead || !probed)) return std::nullopt;
 

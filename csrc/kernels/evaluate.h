@@ -5,6 +5,87 @@
 
 namespace tk {
 
+// The model on samples. Under the expand plan, those that the guard accepts go through the
+// polynomial and the others through the factors, so that none owes its accuracy to its batch.
+template <class Lane>
+struct SampleModel {
+  using Value = typename Lane::Value;
+  using Dense = Polynomial<Lane>;
+
+  static TK_STAGE void forward(Lane& lane, const Value* x, Value* y) {
+    TK_SHAPE;
+    TK_IF(shape.expanded != 0) {
+      if (Guard<Lane>::is_usable(lane)) {
+        TK_ROWS(scaled, shape.inputs);
+        const Guard<Lane> guard(lane, x, scaled);
+        Dense::forward(lane, scaled, y);
+        if (lane.keep_only(guard.accepts_values(lane, y))) return;
+      }
+    }
+    Contraction<Lane>::forward(lane, x, y);
+  }
+
+  // As Contraction's. gx is null unless the shape wants it.
+  static TK_STAGE void backward(Lane& lane, const Value* x, Value* gy, Value* gx,
+                                SquaredError<Lane>* error) {
+    TK_SHAPE;
+    TK_IF(shape.expanded != 0) {
+      if (Guard<Lane>::is_usable(lane)) {
+        TK_IF((shape.wanted & kWantsInput) != 0) {
+          if (try_all_gradients(lane, x, gy, gx, error)) return;
+        }
+        else if (try_weight_gradients(lane, x, gy, error)) return;
+      }
+    }
+    Contraction<Lane>::backward(lane, x, gy, gx, error);
+  }
+
+ private:
+  static TK_LANE_FN bool try_weight_gradients(Lane& lane, const Value* x, Value* gy,
+                                              SquaredError<Lane>* error) {
+    TK_SHAPE;
+    TK_ROWS(scaled, shape.inputs);
+    const Guard<Lane> guard(lane, x, scaled);
+    Value* const factors = error ? error->scale(lane) : gy;
+    if (!keep_only(lane, guard.accepts_in_sum(lane, scaled, factors), factors)) return false;
+    Dense::backward(lane, scaled, gy, nullptr, error);
+    return true;
+  }
+
+  static TK_LANE_FN bool try_all_gradients(Lane& lane, const Value* x, Value* gy, Value* gx,
+                                           SquaredError<Lane>* error) {
+    TK_SHAPE;
+    TK_ROWS(scaled, shape.inputs);
+    TK_ROWS(monomials, shape.monomials);
+    const Guard<Lane> guard(lane, x, scaled);
+    Dense::fill_monomials(lane, scaled, monomials);
+    auto kept = Value(0) == Value(0);
+    if (error) {
+      lane.apply(Dense::coefficients(shape), monomials, gy);
+      kept = guard.accepts_values(lane, gy);
+      error->replace_by_derivatives(lane, gy);
+    }
+    Dense::input_gradient(lane, scaled, gy, monomials, gx);
+    Guard<Lane>::unscale_gradient(lane, gx);
+    kept = kept & guard.accepts_gradient(lane, gy, gx);
+    const bool served = keep_only(lane, kept, gy);
+    if (error) error->keep_only(served ? kept : Value(0) != Value(0));
+    if (served) lane.accumulate(Dense::coefficients(shape), gy, monomials);
+    return served;
+  }
+
+  // Samples that are set aside must add nothing to this lane's sums.
+  template <class Mask>
+  static TK_LANE_FN bool keep_only(Lane& lane, const Mask& kept, Value* factors) {
+    TK_SHAPE;
+    if (!lane.any(!everywhere(kept))) return true;
+    if (!lane.keep_only(kept)) return false;
+    TK_UNROLL for (int q = 0; q < shape.outputs; ++q) factors[q] =
+        choose(kept, factors[q], Value(0));
+    return true;
+  }
+};
+
 struct Evaluate {
   static constexpr bool kGradients = false;
   struct Args {
@@ -17,7 +98,7 @@ struct Evaluate {
     TK_ROWS(x, shape.inputs);
     TK_ROWS(y, shape.outputs);
     lane.load(args.x, 0, x, shape.inputs);
-    Model<Lane>::forward(lane, x, y);
+    SampleModel<Lane>::forward(lane, x, y);
     lane.store(args.y, 0, y, shape.outputs);
   }
 };
@@ -40,7 +121,7 @@ struct EvaluateBackward {
     const auto valid = lane.valid();
     TK_UNROLL for (int q = 0; q < shape.outputs; ++q) gy[q] = choose(valid, gy[q], Value(0));
     const bool wants_input = shape.wanted & kWantsInput;
-    Model<Lane>::backward(lane, x, gy, wants_input ? gx : nullptr);
+    SampleModel<Lane>::backward(lane, x, gy, wants_input ? gx : nullptr, nullptr);
     if (wants_input) lane.store(args.gx, 0, gx, shape.inputs);
   }
 };
@@ -62,7 +143,7 @@ struct SampleLoss {
     lane.load(args.x, 0, x, shape.inputs);
     SquaredError<Lane> error(lane, args.targets, 0, targets);
     const bool wants_input = shape.wanted & kWantsInput;
-    Model<Lane>::backward(lane, x, gy, wants_input ? gx : nullptr, &error);
+    SampleModel<Lane>::backward(lane, x, gy, wants_input ? gx : nullptr, &error);
     if (wants_input) lane.store(args.gx, 0, gx, shape.inputs);
     error.finish(lane);
   }

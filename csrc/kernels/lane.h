@@ -16,6 +16,9 @@
 //   each_sample(body)                   body(slot, sample) for those slots
 //   at(value, slot)                     one slot's Real&
 //   any(condition)                      whether it holds in any lane that shares gradients (*)
+//   keep_only(mask)                     sets the other samples aside, to be run again in a later
+//                                       lane; false if there are some and it cannot (*)
+//   was_set_aside()                     whether this is such a later lane
 //   get(rows, count, i)                 rows[i] for a run-time i, without leaving registers
 //   set(rows, count, i, value)          the same, to write
 //   copy_if(condition, to, from, count) the same, for whole rows; only with kScarceRows

@@ -27,14 +27,25 @@ enum SensitivityBlock : int { kDerivatives, kTerms };
 enum Block : int {
   kModelBlocks = 6,
   kCoefficients = kModelBlocks,  // a polynomial's own, or a model's expansion
-  kFrame,                        // where that expansion is valid
+  kScaling,                      // the variables of that expansion
+  kErrorBound,                   // the bound on its rounding error: see expand/guard.h
+  kErrorShares,                  // and each output's share of that bound
   kBlocks
 };
 constexpr int kWantsInput = 1 << kBlocks;
 
-// The rows of kFrame, each with one value per input. The expansion is a polynomial in
-// (x - centre) * inverse_scale, to be trusted where |x - centre| <= radius.
-enum FrameRow : int { kCentre, kInverseScale, kRadius, kFrameRows };
+// The rows of kScaling, each with one value per input. The expansion is a polynomial in
+// (x - centre) * inverse_scale, which a solve trusts where |x - centre| <= radius.
+enum ScalingRow : int { kCentre, kInverseScale, kRadius, kScalingRows };
+
+// What an expansion's error is bounded for: the outputs, and the input's gradient. kErrorShares is
+// [outputs, kBounded].
+enum Bounded : int { kValues, kGradient, kBounded };
+
+// The entries of kErrorBound, all squares: the most that a probe adds to a sum over the batch, the
+// largest |x| at which no monomial overflows, and coefficients [degree + 1, kBounded] of |x|'s
+// powers.
+enum ErrorBoundEntry : int { kLargestProbe, kFarthest, kBoundTerms };
 
 // What the caller chooses. All ints, so that a CUDA source can spell it as a list.
 struct Choices {
@@ -168,7 +179,11 @@ TK_FN constexpr Shape derive(const Choices& choices) {
     shape.lower_monomials = monomial_count(shape.inputs, shape.degree - 1);
     shape.block_size[kCoefficients] = Index{shape.outputs} * shape.monomials;
   }
-  if (shape.expanded) shape.block_size[kFrame] = kFrameRows * shape.inputs;
+  if (shape.expanded) {
+    shape.block_size[kScaling] = kScalingRows * shape.inputs;
+    shape.block_size[kErrorBound] = kBoundTerms + (shape.degree + 1) * kBounded;
+    shape.block_size[kErrorShares] = shape.outputs * kBounded;
+  }
   shape.states = shape.outputs;
   if (shape.sensitivities) {
     shape.states *= 1 + shape.outputs + shape.terms;

@@ -21,13 +21,19 @@ class SquaredError {
   TK_LANE_FN SquaredError(Lane& lane, const Targets& targets, Index step, Value* rows)
       : rows_(rows), factor_(static_cast<typename Lane::Real>(targets.factor)), sum_(0) {
     TK_SHAPE;
-    Value* const scale = rows + shape.outputs;
+    Value* const scale = this->scale(lane);
     lane.load(targets.values, step, rows, shape.outputs);
     const bool scaled = targets.scale.data;
     if (scaled) lane.load(targets.scale, step, scale, shape.outputs);
     const auto valid = lane.valid();
     TK_UNROLL for (int q = 0; q < shape.outputs; ++q) scale[q] =
         choose(valid, scaled ? scale[q] : Value(1), Value(0));
+  }
+
+  // A scale of zero leaves an output out.
+  TK_LANE_FN Value* scale(Lane& lane) const {
+    TK_SHAPE;
+    return rows_ + shape.outputs;
   }
 
   // The derivative by output q. Call it once for each output, then `finish`.
@@ -45,10 +51,16 @@ class SquaredError {
     TK_UNROLL for (int q = 0; q < shape.outputs; ++q) y[q] = derivative(lane, q, y[q]);
   }
 
+  // Forgets the other samples' errors so far.
+  template <class Mask>
+  TK_LANE_FN void keep_only(const Mask& kept) {
+    sum_ = choose(kept, sum_, Value(0));
+  }
+
   TK_LANE_FN void finish(Lane& lane) const { lane.add_loss(factor_ * sum_); }
 
  private:
-  const Value* const rows_;
+  Value* const rows_;
   const Value factor_;
   Value sum_;
 };

@@ -6,7 +6,8 @@
 // `team.index()`. A team is one thread on the CPU and one block on CUDA:
 //   team.first(), team.size()   this member's first iteration of a shared loop, and its stride
 //   team.sync()                 a barrier, after which members see each other's writes
-//   team.interrupted()          whether the user asked to stop; the result is then never read
+//   team.interrupted(work = 1)  whether the user asked to stop; the result is then never read.
+//                               `work` is roughly the short loops that run before the next call
 #pragma once
 
 #include "platform.h"

@@ -21,6 +21,7 @@ from tests.cuda.cases import (
     rotate,
 )
 from tests.cuda.devices import EMULATED
+from tests.ops import hard_rows
 from tests.ops.cases import assert_close, assert_matches_reference
 from tuckerops import ops
 from tuckerops.ops import Architecture
@@ -98,10 +99,21 @@ def test_frozen_weights(frozen):
 
 
 @pytest.mark.parametrize("architecture", [SMALL, Architecture.pinet(3, 2, 3, 4)])
-def test_expansion_with_samples_outside_its_frame(architecture):
+def test_expansion_with_samples_far_from_the_others(architecture):
     x = torch.randn(300, 3, dtype=DOUBLE)
     x[[1, 2]] *= 30
     check_model(architecture, x, "expand")
+
+
+def test_rows_beside_a_root_go_through_the_factors():
+    model, root, mean = hard_rows.squared_distance_squared()
+    x, _ = hard_rows.batch_around(root, mean, rows=1000, near=8)
+    cotangent = torch.randn(1000, 1)
+    found = hard_rows.values_and_slopes(model, x, cotangent, "expand")
+    factored = hard_rows.values_and_slopes(model, x, cotangent, "reference")
+    exact = hard_rows.values_and_slopes(model.double(), x.double(), cotangent, "reference")
+    for results in zip(found, factored, exact, strict=True):
+        hard_rows.assert_rows_are_accurate(*results)
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_expansion_serves_ordinary_samples_and_solves(device):
             end = ops.runge_kutta(architecture, weights, x, t)[1]
         return [y, end, *(torch.autograd.grad(each.sum(), weights[0])[0] for each in (y, end))]
 
-    # A frame that is refused gives the factors' result, bit for bit.
+    # An expansion that is refused gives the factors' result, bit for bit.
     for expanded, contracted in zip(results("expand"), results("contract"), strict=True):
         assert not torch.equal(expanded, contracted)
         assert_close(expanded, contracted)
@@ -145,8 +145,8 @@ def test_a_large_models_gradient_does_not_drift_over_many_samples():
 @pytest.mark.parametrize(("start", "width"), [(1000.1, 1e-3), (86400.3, 0.1), (1e6, 0.01)])
 def test_a_short_pulse_after_a_long_step_is_integrated_whole(start, width, device):
     t = torch.tensor([0, start, start + width, start + 1], dtype=torch.float64, device=device)
-    held = torch.zeros(1, 3, 1, 4, device=device)
-    held[0, 1, 0, 0] = 1 / width
+    held = torch.zeros(3, 1, 1, 4, device=device)
+    held[1, 0, 0, 0] = 1 / width
     weights, y0 = [held.new_tensor([[0, 0, 1]])], held.new_zeros(1, 1)
     y, _, _ = ops.adaptive_solve(Architecture.polynomial(2, 1, 1), weights, y0, t, inputs=held)
     assert math.isclose(y[-1], 1, rel_tol=1e-5)

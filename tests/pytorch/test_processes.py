@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 
 import pytest
 import torch
@@ -96,8 +97,9 @@ def endless_forward():
         lambda: endless_solve(method="rk4", options={"step_size": 0.1}),
         endless_forward,
         lambda: tk.PiNet(16, 1, 4, 1500).polynomial,
+        lambda: partial(tk.TuckerNet(64, 4, 4, 30), torch.randn(100_000, 64)),
     ],
-    ids=["adaptive", "fixed", "forward", "expansion"],
+    ids=["adaptive", "fixed", "forward", "expansion", "expand plan"],
 )
 def test_ctrl_c_stops_a_long_call(prepare):
     call = prepare()

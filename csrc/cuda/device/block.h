@@ -47,7 +47,8 @@ struct Block {
   TK_LANE_FN void begin() const {
     each_weight(
         [&](const Matrices& each, int block, int size, int i, int matrix, int entry) TK_LAMBDA {
-          const int skipped = tuning().parts == kByOutput && block != kFrame ? part() : 0;
+          const bool by_output = block != kScaling && block != kErrorBound;
+          const int skipped = tuning().parts == kByOutput && by_output ? part() : 0;
           const Real* from = static_cast<const Real*>(frame.weights[block]);
           weights()[each.weights + matrix * each.stride + entry] = from[Index{skipped} * size + i];
         });

@@ -42,7 +42,7 @@ struct BlockTeam {
   static TK_LANE_FN int first() { return threadIdx.x; }
   static TK_FN constexpr int size() { return kTeamThreads; }
   static TK_LANE_FN void sync() { __syncthreads(); }
-  static TK_FN bool interrupted() { return false; }
+  static TK_FN bool interrupted(Index = 1) { return false; }
 };
 
 template <class Kernel, class Real>

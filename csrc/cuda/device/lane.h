@@ -28,6 +28,9 @@ class Lane {
   static TK_FN constexpr Shape shape() { return Here::shape(); }
   static TK_LANE_FN bool interrupted() { return false; }
   static TK_LANE_FN bool any(bool condition) { return __any_sync(~0u, condition); }
+  // A warp has no cheap way to pack the samples that are left, so it sets none aside.
+  static TK_LANE_FN bool keep_only(const Mask<kSlots>& kept) { return !any(!everywhere(kept)); }
+  static TK_FN constexpr bool was_set_aside() { return false; }
   static TK_LANE_FN Real& at(Value& value, int slot) { return value.part[slot]; }
 
   static TK_LANE_FN int run_length(int variables, int degree) {

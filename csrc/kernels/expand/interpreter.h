@@ -12,8 +12,8 @@ struct Interpreter {
   Team& team;
   const Program& program;
   const void* const* weights;
-  const Real* frame;  // null to expand in x itself
-  int* raised;        // [1 + inputs, lower_monomials]: the index of 1 or x_i times monomial m
+  const Real* scaling;  // null to expand in x itself
+  int* raised;          // [1 + inputs, lower_monomials]: the index of 1 or x_i times monomial m
   double* values;
 
   // x_a times a run of parents is a run of monomials, as in models/polynomial.h. For a later
@@ -46,14 +46,15 @@ struct Interpreter {
   TK_LANE_FN void read_functions() const {
     share(team, program.functions_size, [&](Index i) { values[i] = 0; });
     team.sync();
-    for (int set = 0; set < program.function_sets; ++set) read_weights(program.functions[set]);
+    for (int set = 0; set < program.function_sets && !stopped(); ++set)
+      read_weights(program.functions[set]);
     team.sync();
-    if (frame) enter_frame();
+    if (scaling) scale_functions();
   }
 
   // After `read_functions`.
   TK_LANE_FN void forward() const {
-    for (int pc = 0; pc < program.length; ++pc) {
+    for (int pc = 0; pc < program.length && !stopped(); ++pc) {
       const Instruction step = program.instructions[pc];
       step.operation == Instruction::kMix ? mix(step) : multiply(step);
     }
@@ -68,12 +69,12 @@ struct Interpreter {
     share(team, result.columns, result.size,
           [&](int q, int m) { cotangents[result.at(0, m, q)] = given[q * result.size + m]; });
     team.sync();
-    for (int pc = program.length - 1; pc >= 0; --pc) {
+    for (int pc = program.length - 1; pc >= 0 && !stopped(); --pc) {
       const Instruction step = program.instructions[pc];
       step.operation == Instruction::kMix ? reverse_mix(step, cotangents)
                                           : reverse_multiply(step, cotangents);
     }
-    if (frame) reverse_frame(cotangents);
+    if (scaling) reverse_scaling(cotangents);
     for (int set = 0; set < program.function_sets; ++set)
       write_gradients(program.functions[set], cotangents, gradients, adds);
     team.sync();
@@ -82,6 +83,9 @@ struct Interpreter {
  private:
   using Columns = Pack<double, kColumnStep>;
   static constexpr int kColumns = kWidth<double, kColumnStep>;
+
+  // Asked before work that may pass over the whole workspace.
+  TK_LANE_FN bool stopped() const { return team.interrupted(program.workspace_size / 64); }
 
   static TK_FN Columns get(const double* from) { return load<kColumnStep>(from); }
   static TK_FN void add(double* to, Columns value) { store<kColumnStep>(to, get(to) + value); }
@@ -138,10 +142,10 @@ struct Interpreter {
     });
   }
 
-  TK_FN double centre(int i) const { return frame[kCentre * program.inputs + i]; }
-  TK_FN double scale(int i) const { return 1.0 / frame[kInverseScale * program.inputs + i]; }
+  TK_FN double centre(int i) const { return scaling[kCentre * program.inputs + i]; }
+  TK_FN double scale(int i) const { return 1.0 / scaling[kInverseScale * program.inputs + i]; }
 
-  TK_LANE_FN void enter_frame() const {
+  TK_LANE_FN void scale_functions() const {
     const Polynomials forms = program.functions[0].held;
     share_packs(1, forms.count, forms, [&](int, int f, int c) TK_LAMBDA {
       for (int i = 0; i < program.inputs; ++i) {
@@ -153,7 +157,7 @@ struct Interpreter {
     team.sync();
   }
 
-  TK_LANE_FN void reverse_frame(double* cotangents) const {
+  TK_LANE_FN void reverse_scaling(double* cotangents) const {
     const Polynomials forms = program.functions[0].held;
     share_packs(program.inputs, forms.count, forms, [&](int i, int f, int c) TK_LAMBDA {
       double* slope = cotangents + forms.at(f, 1 + i, c);
@@ -172,7 +176,7 @@ struct Interpreter {
     share(team, out.count * out.size * width, [&](Index i) { base[out.offset + i] = 0; });
     team.sync();
     share(team, added, [&](Index i) { base[out.offset + i] = base[step.plus.offset + i]; });
-    for (int i = 0; i < by.size; ++i) {
+    for (int i = 0; i < by.size && !stopped(); ++i) {
       team.sync();
       const int* to = raised + i * program.lower_monomials;
       const Index slope_stride = by.size * width, term_stride = in.size * width;
@@ -195,7 +199,7 @@ struct Interpreter {
     share(team, step.plus.size * width,
           [&](Index i) { cotangents[step.plus.offset + i] += cotangents[out.offset + i]; });
     team.sync();
-    for (int j = 0; j < by.count; ++j)
+    for (int j = 0; j < by.count && !stopped(); ++j)
       share_packs(out.count, in.size, out, [&](int p, int m, int c) TK_LAMBDA {
         const double *slope = base + by.at(j, 0, c), *given = cotangents + out.at(p, 0, c);
         add(cotangents + in.at(p * by.count + j, m, c), sum_over(by.size, [&](int i) TK_LAMBDA {
@@ -203,6 +207,7 @@ struct Interpreter {
             }));
       });
     share_packs(by.count, by.size, out, [&](int j, int i, int c) TK_LAMBDA {
+      if (team.interrupted(Index{out.count} * in.size)) return;
       const int* to = table + i * lower;
       Columns sum{};
       for (int p = 0; p < out.count; ++p) {

@@ -1,22 +1,27 @@
-// A few samples that place the expansion's frame, and test its accuracy there.
+// A few samples that choose the centre and scale of the expansion's variables, and tell whether it
+// will be accurate on the batch as a whole. guard.h then tests each sample.
 //
 // A polynomial's rounding error is about eps times its bound, the sum of its terms' magnitudes.
 #pragma once
 
 #include "../pack.h"
 #include "../team.h"
+#include "guard.h"
 #include "program.h"
 
 namespace tk {
 
 constexpr int kProbes = 32;
+constexpr int kMostMembers = 1024;  // of a team
 
 // What an expansion is for.
 struct Use {
   View x;  // the samples, or a solve's starts
   Index samples;
   int differentiated;
-  View times;  // a solve's, as in Problem; otherwise null
+  View
+      factors;  // on the outputs in a sum over the batch: a cotangent or a loss's scale; null for 1
+  View times;   // a solve's, as in Problem; otherwise null
   Index intervals;
   double tolerance;  // an adaptive solve's relative one
 };
@@ -24,7 +29,7 @@ struct Use {
 TK_FN Index probe_memory(const Program& program) {
   const Polynomials& forms = program.functions[0].held;
   return Index{kProbes} * (program.result.size + 2 * program.result.columns) +
-         greater(forms.count * forms.columns, program.result.columns);
+         greater(kMostMembers, greater(forms.count * forms.columns, program.result.columns));
 }
 
 template <class Real, class Team>
@@ -32,10 +37,10 @@ struct Probes {
   Team& team;
   const Program& program;
   const Use& use;
-  Real* frame;
+  Real* scaling;
   Real* memory;  // rows of kProbes: the monomials, then each output's sums and bounds; then votes
 
-  TK_LANE_FN void place_frame(bool centred) const {
+  TK_LANE_FN void choose_scaling(bool centred) const {
     share(team, kProbes, program.inputs,
           [&](int p, int i) { row(1 + i)[p] = use.x.at<Real>(0, sample(p), i); });
     share(team, kProbes, [&](Index p) { row(0)[p] = 1; });
@@ -44,15 +49,20 @@ struct Probes {
       Real* const probes = row(1 + i);
       const Real centre = centred ? centre_of(probes) : 0;
       const double reach = reach_of(probes, centre);
-      // A power of two scales exactly, and keeps the monomials far from overflow.
+      const double square = sum_of<double>(kProbes, [&](int p) {
+        const double offset = static_cast<double>(probes[p]) - centre;
+        return offset * offset / kProbes;
+      });
+      // A power of two scales exactly. The nearest to the spread keeps the monomials far from
+      // overflow, and the guard's bound tight.
       double scale = 1;
-      while (scale < reach && scale < 1e30) scale *= 2;
-      while (reach > 0 && scale > 2 * reach && scale > 1e-30) scale /= 2;
+      while (2 * scale * scale < square && scale < 1e30) scale *= 2;
+      while (reach > 0 && scale * scale > 2 * square && scale > 1e-30) scale /= 2;
       const Real inverse_scale = static_cast<Real>(1 / scale);
       for (int p = 0; p < kProbes; ++p) probes[p] = (probes[p] - centre) * inverse_scale;
-      framing(kCentre, i) = centre;
-      framing(kInverseScale, i) = inverse_scale;
-      framing(kRadius, i) = static_cast<Real>(kReach * lesser(reach, scale));
+      scaling_at(kCentre, i) = centre;
+      scaling_at(kInverseScale, i) = inverse_scale;
+      scaling_at(kRadius, i) = static_cast<Real>(kReach * lesser(reach, kProbes * scale));
     });
     team.sync();
   }
@@ -90,32 +100,44 @@ struct Probes {
     return unanimous(program.result.columns);
   }
 
-  // A solve leaves its starts, and may come to rest where everything cancels. So the frame shrinks
-  // until rounding at its corner, for the solve's whole length, could not move a state by more than
-  // the tolerance or some roundings of the state. False if that leaves the starts outside.
+  // After `accept_values`: the most that one probe adds to a sum over the batch.
+  TK_LANE_FN double largest_addend() const {
+    if (!use.differentiated) return 0;
+    share(team, kProbes, [&](Index p) {
+      const Index probe = sample(static_cast<int>(p));
+      Real sum = 0;
+      for (int q = 0; q < program.result.columns; ++q)
+        sum += magnitude(sums(q)[p] * (use.factors.data ? use.factors.at<Real>(0, probe, q) : 1));
+      votes()[p] = sum;
+    });
+    return largest_vote(kProbes);
+  }
+
+  // A solve leaves its starts, and may come to rest where everything cancels. So the radius shrinks
+  // until rounding at that distance, for the solve's whole length, could not move a state by more
+  // than the tolerance or some roundings of the state. False if that leaves the starts outside.
   TK_LANE_FN bool confine_solve(const Real* coefficients) const {
-    if (!use.times.data) return true;
     const auto part = [](int p) { return 1 - Real(p) * (Real(0.7) / kProbes); };
     share(team, program.inputs, kProbes, [&](int i, int p) {
-      row(1 + i)[p] = part(p) * framing(kRadius, i) * framing(kInverseScale, i);
+      row(1 + i)[p] = part(p) * scaling_at(kRadius, i) * scaling_at(kInverseScale, i);
     });
     team.sync();
     evaluate(coefficients);
-    const double roundings = greater(kSolveRoundings, use.tolerance / kEpsilon), span = length();
+    const double roundings = greater(kSolveRoundings, use.tolerance / kRounding<Real>),
+                 span = length();
     int widest = 0;
     for (int q = 0; q < program.result.columns; ++q) {
-      const double allowed = roundings * framing(kRadius, q) / kReach;
+      const double allowed = roundings * scaling_at(kRadius, q) / kReach;
       while (widest < kProbes && !(span * bounds(q)[widest] <= allowed)) ++widest;
     }
     team.sync();
-    share(team, program.inputs, [&](Index i) { framing(kRadius, i) *= part(widest); });
+    share(team, program.inputs, [&](Index i) { scaling_at(kRadius, i) *= part(widest); });
     team.sync();
     return widest < kProbes;
   }
 
  private:
   static constexpr int kSlots = kWidth<Real>;
-  static constexpr double kEpsilon = sizeof(Real) == 4 ? 6e-8 : 1.1e-16;
   static constexpr double kReach = 4;  // the radius, over the farthest probe's distance
   static constexpr double kSolveRoundings = 1024;
   static constexpr Real kFactorGrowth = 64, kTotalGrowth = 32;
@@ -125,7 +147,7 @@ struct Probes {
   TK_FN Real* sums(Index q) const { return row(program.result.size + 2 * q); }
   TK_FN Real* bounds(Index q) const { return sums(q) + kProbes; }
   TK_FN Real* votes() const { return sums(program.result.columns); }
-  TK_FN Real& framing(int which, Index i) const { return frame[which * program.inputs + i]; }
+  TK_FN Real& scaling_at(int which, Index i) const { return scaling[which * program.inputs + i]; }
   static TK_FN Pack<Real> size_of(Pack<Real> value) { return value < -value ? -value : value; }
 
   // Golden-ratio positions, because even ones would see a single column of gridded data.
@@ -135,12 +157,24 @@ struct Probes {
     return static_cast<Index>(fraction * static_cast<double>(use.samples));
   }
 
-  TK_FN double length() const {
-    double longest = 0;
-    for (int p = 0; p < kProbes; ++p)
-      longest = greater(longest, magnitude(use.times.at<double>(use.intervals, sample(p), 0) -
-                                           use.times.at<double>(0, sample(p), 0)));
-    return longest;
+  // Of the longest solve, which need not be a probe's.
+  TK_LANE_FN double length() const {
+    Real longest = 0;
+    share(team, use.times.sample ? use.samples : 1, [&](Index sample) {
+      const double span =
+          use.times.at<double>(use.intervals, sample, 0) - use.times.at<double>(0, sample, 0);
+      longest = greater(longest, static_cast<Real>(magnitude(span)));
+    });
+    votes()[team.first()] = longest;
+    return largest_vote(use.times.sample ? team.size() : 1);
+  }
+
+  TK_LANE_FN Real largest_vote(int count) const {
+    team.sync();
+    Real largest = 0;
+    for (int i = 0; i < count; ++i) largest = greater(largest, votes()[i]);
+    team.sync();
+    return largest;
   }
 
   static TK_FN double reach_of(const Real* probes, Real centre) {
@@ -150,7 +184,7 @@ struct Probes {
     return reach;
   }
 
-  // A state that decays to zero keeps its digits only in a frame that is centred there.
+  // A state that decays to zero keeps its digits only in variables that are centred there.
   TK_FN Real centre_of(const Real* probes) const {
     double sum = 0;
     for (int p = 0; p < kProbes; ++p) sum += probes[p];
@@ -171,6 +205,7 @@ struct Probes {
     constexpr int kHeld = kSlots == 1 ? 1 : 4;
     const int size = program.result.size;
     share(team, program.result.columns, kProbes / (kHeld * kSlots), [&](int q, int part) {
+      if (team.interrupted(size)) return;
       const int first = part * kHeld * kSlots;
       Pack<Real> sum[kHeld] = {}, bound[kHeld] = {};
       for (int m = 0; m < size; ++m) {

@@ -50,7 +50,6 @@ struct Polynomial {
     });
   }
 
- private:
   static TK_LANE_FN void input_gradient(Lane& lane, const Value* x, const Value* gy,
                                         const Value* monomials, Value* gx) {
     TK_SHAPE;
