@@ -6,6 +6,7 @@
 #include "csid/csid.h"
 #include "evaluate.h"
 #include "expand/expand.h"
+#include "kalman.h"
 #include "ode/adaptive.h"
 #include "ode/fixed.h"
 #include "quadratic.h"
@@ -29,6 +30,9 @@
   X(Copy)                  \
   X(QuadraticLoss)         \
   X(AdamUpdate)            \
+  X(KalmanGains)           \
+  X(KalmanInnovations)     \
+  X(KalmanMultipliers)     \
   X(CsidProducts)          \
   X(CsidProductsBackward)  \
   X(CsidSumPartials)       \

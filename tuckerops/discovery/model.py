@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from tuckerops.discovery.equations import Equations
 from tuckerops.estimation.field import PolynomialField
@@ -129,11 +131,14 @@ class Model(PolynomialField):
         flat[structure.given_terms], flat[self.terms] = self.given[0], self.values
         return np.ascontiguousarray(flat.reshape(-1, structure.states).T)
 
-    def by_unknown(self, by_term: np.ndarray) -> np.ndarray:
-        slopes = self.given[1][self.structure.first_row :]
-        if len(slopes) == 0 and len(self.parameters) == 0:
+    def chained(self, by_term: Tensor) -> Tensor:
+        slopes = torch.from_numpy(self.given[1][self.structure.first_row :])
+        if slopes.shape == (0, 0):
             return by_term
-        return np.vstack([slopes.T @ by_term[: len(slopes)], by_term[len(slopes) :]])
+        return torch.cat([by_term[..., : len(slopes)] @ slopes, by_term[..., len(slopes) :]], -1)
+
+    def by_unknown(self, by_term: np.ndarray) -> np.ndarray:
+        return self.chained(torch.from_numpy(by_term.T)).numpy().T
 
     def moved(self, step: np.ndarray) -> "Model":
         parameters, values = np.split(self.unknowns + step, [len(self.parameters)])

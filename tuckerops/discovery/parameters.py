@@ -9,7 +9,8 @@ from tuckerops.discovery.equations import Held
 from tuckerops.discovery.model import Model, Structure
 from tuckerops.estimation.defects import Defects, choose_substeps, shooting_defects
 from tuckerops.estimation.fitting import Estimate
-from tuckerops.estimation.regression import Regression, Triangle
+from tuckerops.estimation.regression import Regression
+from tuckerops.estimation.triangle import Triangle
 from tuckerops.series.nodes import Series
 
 # A gain of this many standard errors is not worth having.
@@ -36,7 +37,7 @@ def _least_squares(plain: Model, regression: Regression) -> tuple[np.ndarray, ..
     """The sum of squares in the combinations, as `Combinations.closest` takes it."""
     count = len(plain.parameters)
     # With the other unknowns first, the triangle's last block has them eliminated.
-    triangle = Triangle(np.roll(regression.design, -count, axis=0), regression.residual)
+    triangle = Triangle.of(np.roll(regression.design, -count, axis=0), regression.residual)
     norms, best = triangle.norms[-count:], plain.parameters + triangle.step()[-count:]
     return triangle.matrix[-count:, -count:] * norms, best, np.abs(best) + 1 / norms
 

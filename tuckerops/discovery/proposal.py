@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import torch
 from scipy.ndimage import distance_transform_edt
 
 from tuckerops.discovery.model import Model, Structure
@@ -54,12 +55,12 @@ def weak_defects(series: Series, model: Model) -> Defects:
         integrals += weight * np.vstack(list(monomial_blocks(exponents, variables)))
     integrals *= series.steps[:, None] / 6
     monomials, rows = np.divmod(model.varying_terms, states)
-    by_term = np.zeros((len(rows), links, states))
-    by_term[np.arange(len(rows)), :, rows] = integrals[:, monomials].T
-    return Defects(
+    by_term = np.zeros((links, states, len(rows)))
+    by_term[:, rows, np.arange(len(rows))] = integrals[:, monomials]
+    return Defects.whole(
         starts + integrals @ model.coefficients.T - ends,
-        np.broadcast_to(np.eye(states), (links, states, states)),
-        model.by_unknown(by_term.reshape(len(rows), links * states)),
+        np.tile(np.eye(states), (links, 1, 1)),
+        model.chained(torch.from_numpy(by_term)),
     )
 
 

@@ -51,7 +51,7 @@ class Selector:
     def survey(self, fit: Estimate) -> Survey:
         substeps = choose_substeps(self.series, fit.model, fit.path, fit.noise)
         wide, used = widened(fit, self.degree)
-        defects = shooting_defects(self.series, wide.model, fit.path, substeps)
+        defects = shooting_defects(self.series, wide.model, fit.path, substeps, whole=True)
         if not defects.finite:
             raise np.linalg.LinAlgError("the fit overflows")
         return Survey(self.series, wide, defects, used)

@@ -8,7 +8,8 @@ from tuckerops.discovery.subsets import Costs, Problem, Subset, cheapest, search
 from tuckerops.estimation.defects import Defects
 from tuckerops.estimation.fitting import Estimate
 from tuckerops.estimation.noise import correlation_time
-from tuckerops.estimation.regression import Regression, Triangle
+from tuckerops.estimation.regression import Regression
+from tuckerops.estimation.triangle import Triangle
 from tuckerops.series.nodes import Series
 
 # Where no candidate explains a correlated residual, a term must remove this share of it.
@@ -56,11 +57,11 @@ class Survey:
             self._series, defects, fit.path, self.noise, fit.process_noise
         )
         design, residual = self._regression.design, self._regression.residual
-        self._triangle = Triangle(design, residual)
+        self._triangle = Triangle.of(design, residual)
         if self._rich:
             residual = residual + self._triangle.step() @ design
         elif self.used:
-            residual = residual + Triangle(design[judges], residual).step() @ design[judges]
+            residual = residual + Triangle.of(design[judges], residual).step() @ design[judges]
         else:
             return 0 * residual, self.noise
         return residual, self._regression.noise(residual, len(judges))
@@ -103,10 +104,9 @@ class Survey:
         step = -model.unknowns
         step[columns] = 0.0
         dropped = triangle.matrix @ (step * triangle.norms) + triangle.target
-        step[columns] = Triangle(triangle.matrix[:, columns].T, dropped).step()
+        step[columns] = Triangle.of(triangle.matrix[:, columns].T, dropped).step()
         step[columns] /= triangle.norms[columns]
-        regression = self._regression
-        move = regression.path_step(regression.residual + step @ regression.design)
+        _, move = self._regression.after(step)
         model = model.moved(step).narrowed(np.array(subset, dtype=int))
         return Estimate(model, self._fit.path + move, self.noise, self._fit.process_noise)
 

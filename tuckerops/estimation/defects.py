@@ -1,51 +1,99 @@
 """How far a model misses the next node on every link, and the derivatives of that miss."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from tuckerops.estimation.field import Field, Runs
+from tuckerops.estimation.field import CPU, Field, Runs
+from tuckerops.estimation.ranks import ALONE, Ranks
 from tuckerops.series.nodes import Series
 
 MAX_SUBSTEPS = 128
-# Integration error allowed on one link, as a share of the noise.
-_TOLERANCE = 1e-3
+# The most derivatives by the unknowns that are held at once.
+_BLOCK_VALUES = 1 << 22
 
 
 @dataclass(frozen=True)
 class Defects:
     misses: np.ndarray  # [L, S]: the state carried across a link, less the next node's
     by_start: np.ndarray  # [L, S, S]
-    by_unknown: np.ndarray  # [unknowns, L * S]
+    unknowns: int
+    # The derivatives [links, S, K] by the unknowns, for this rank's links, a block at a time.
+    blocks: Callable[[], Iterator[tuple[slice, Tensor]]]
+    device: torch.device = CPU
+    ranks: Ranks = ALONE
+
+    @classmethod
+    def whole(cls, misses: np.ndarray, by_start: np.ndarray, by_unknown: Tensor) -> "Defects":
+        block = slice(0, len(misses)), by_unknown
+        return cls(misses, by_start, by_unknown.shape[2], lambda: iter([block]), by_unknown.device)
 
     @property
     def finite(self) -> bool:
-        parts = self.misses, self.by_start, self.by_unknown
-        return all(np.abs(part).max(initial=0) < 1e100 for part in parts)
+        return all(np.abs(part).max(initial=0) < 1e100 for part in (self.misses, self.by_start))
+
+    def along(self, step: np.ndarray) -> np.ndarray:
+        """[L, S]: how the misses change with a step of the unknowns."""
+        change = torch.zeros(self.misses.shape, dtype=torch.float64, device=self.device)
+        for links, block in self.blocks():
+            change[links] = block @ torch.from_numpy(step).to(self.device)
+        return self.ranks.sum(change).numpy(force=True)
 
 
 def shooting_defects(
-    series: Series, model: Field, path: np.ndarray, substeps: np.ndarray
+    series: Series,
+    model: Field,
+    path: np.ndarray,
+    substeps: np.ndarray,
+    ranks: Ranks = ALONE,
+    *,
+    whole: bool = False,
 ) -> Defects:
-    """Multiple shooting from every node of path [N, S], in substeps [L] Runge-Kutta steps."""
-    links, states = series.middle.shape
-    ends, by_start = np.empty((links, states)), np.empty((links, states, states))
-    by_unknown = np.empty((len(model.unknowns), links, states))
-    for count in np.unique(substeps):
-        group = np.flatnonzero(substeps == count)
-        y, dy_dy0, dy_dunknowns = model.sensitivities(
-            _runs(series, path, group[:, None]), int(count)
-        )
-        ends[group], by_start[group] = y.numpy(), dy_dy0.numpy()
-        by_unknown[:, group] = dy_dunknowns.numpy().transpose(2, 0, 1)
-    return Defects(ends - path[series.left + 1], by_start, by_unknown.reshape(-1, links * states))
+    """Multiple shooting from every node of path [N, S], in substeps [L] Runge-Kutta steps.
+
+    Unless they are few, or wanted `whole`, the derivatives by the unknowns are not kept.
+    """
+    total, unknowns = len(series.left), len(model.unknowns)
+    size = max(1, _BLOCK_VALUES // (series.states * max(unknowns, 1)))
+    whole = whole or (total <= size and ranks.count == 1)
+
+    def crossed(links: slice, by_unknown: bool) -> list[Tensor]:
+        own = np.arange(total)[links]
+        groups = [own[substeps[links] == count] for count in np.unique(substeps[links])]
+        results: list[Tensor] = []
+        for group in groups:
+            runs = _runs(series, path, group[:, None], model)
+            parts = model.sensitivities(runs, int(substeps[group[0]]), by_unknown)
+            results = results or [each.new_empty(len(own), *each.shape[1:]) for each in parts]
+            for result, part in zip(results, parts, strict=True):
+                if part.is_cpu:
+                    result.numpy()[group - own[0]] = part.numpy()
+                else:
+                    result[group - own[0]] = part
+        return results
+
+    def blocks() -> Iterator[tuple[slice, Tensor]]:
+        # The filter runs along a piece, so the ranks divide the links where pieces end.
+        share = ranks.share(total)
+        first, end = series.bounds[np.searchsorted(series.bounds, [share.start, share.stop])]
+        for start in range(first, end, size):
+            links = slice(start, min(start + size, end))
+            yield links, crossed(links, True)[2]
+
+    ends, by_start, by_unknown = crossed(slice(0, total), whole)
+    parts = ends.numpy(force=True) - path[series.left + 1], by_start.numpy(force=True)
+    if whole:
+        return Defects.whole(*parts, by_unknown)
+    return Defects(*parts, unknowns, blocks, model.device, ranks)
 
 
 def choose_substeps(
-    series: Series, model: Field, path: np.ndarray, noise: np.ndarray
+    series: Series, model: Field, path: np.ndarray, noise: np.ndarray, tolerance: float = 1e-3
 ) -> np.ndarray:
-    """[L]: on each link, the fewest steps that doubling would change by far less than the noise."""
+    """[L]: on each link, the fewest steps that doubling changes by under `tolerance * noise`."""
     substeps = np.ones(len(series.left), dtype=int)
     # Off the path, so that a decay that is over still counts as fast.
     path = path + noise * np.sqrt(series.spread)
@@ -54,7 +102,7 @@ def choose_substeps(
     while len(pending) and count < MAX_SUBSTEPS:
         count *= 2
         fine = free_runs(series, model, path, pending[:, None], count)[0]
-        allowed = _TOLERANCE * noise * np.sqrt(series.spread[series.left[pending] + 1])
+        allowed = tolerance * noise * np.sqrt(series.spread[series.left[pending] + 1])
         rough = ~(np.abs(fine - coarse) < np.maximum(allowed, 1e-13)).all(axis=1)
         pending, coarse = pending[rough], fine[rough]
         substeps[pending] = count
@@ -65,12 +113,12 @@ def free_runs(
     series: Series, model: Field, path: np.ndarray, windows: np.ndarray, substeps: int
 ) -> np.ndarray:
     """The states [H, B, S] after each link of windows [B, H], which -1 pads."""
-    return model.solve(_runs(series, path, windows), substeps)[1:].numpy()
+    return model.solve(_runs(series, path, windows, model), substeps)[1:].numpy(force=True)
 
 
-def _runs(series: Series, path: np.ndarray, windows: np.ndarray) -> Runs:
-    times = np.zeros((len(windows), windows.shape[1] + 1))
+def _runs(series: Series, path: np.ndarray, windows: np.ndarray, model: Field) -> Runs:
+    times, device = np.zeros((len(windows), windows.shape[1] + 1)), model.device
     np.cumsum(series.steps[windows] * (windows >= 0), axis=1, out=times[:, 1:])
-    inputs = torch.from_numpy(series.inputs[windows.T]) if series.inputs.shape[1] else None
-    starts = torch.from_numpy(path[series.left[windows[:, 0]]])
-    return Runs(starts, torch.from_numpy(times.T), inputs)
+    starts = torch.from_numpy(path[series.left[windows[:, 0]]]).to(device)
+    inputs = torch.from_numpy(series.inputs[windows.T]).to(device) if series.inputs.size else None
+    return Runs(starts, torch.from_numpy(times.T / model.time_unit).to(device), inputs)

@@ -10,6 +10,8 @@ from torch import Tensor
 from tuckerops import ops
 from tuckerops.ops.architecture import Architecture
 
+CPU = torch.device("cpu")
+
 
 class Runs(NamedTuple):
     """B solves over H intervals each, with the arguments that `ops.runge_kutta` takes."""
@@ -21,6 +23,17 @@ class Runs(NamedTuple):
 
 class Field(ABC):
     """The right-hand side of an ODE, in a series' units, as a function of K unknowns."""
+
+    device = CPU
+    # The unit of time of the rates, in the series' typical steps.
+    time_unit = 1.0
+    # Levenberg's damping at a fit's first step, for unknowns that the equations bend strongly in.
+    damping = 0.0
+
+    @property
+    def prior(self) -> np.ndarray | None:
+        """The Gram matrix [K + 1, K + 1] of [∂p/∂unknowns, p], if some p should be kept small."""
+        return None
 
     @property
     @abstractmethod
@@ -36,10 +49,10 @@ class Field(ABC):
         """The states [H + 1, B, S]."""
 
     @abstractmethod
-    def sensitivities(self, runs: Runs, substeps: int) -> tuple[Tensor, Tensor, Tensor]:
+    def sensitivities(self, runs: Runs, substeps: int, by_unknown: bool) -> list[Tensor]:
         """After one interval: the states [B, S], and their derivatives [B, S, S] and [B, S, K].
 
-        The derivatives are by the starts, and by the unknowns.
+        The derivatives are by the starts, and by the unknowns if `by_unknown`; else K is 0.
         """
 
 
@@ -67,15 +80,15 @@ class PolynomialField(Field):
         """The codes of the terms whose coefficients depend on the unknowns."""
 
     @abstractmethod
-    def by_unknown(self, by_term: np.ndarray) -> np.ndarray:
-        """The chain rule, from derivatives [varying terms, n] to [K, n]."""
+    def chained(self, by_term: Tensor) -> Tensor:
+        """The chain rule, from derivatives [..., varying terms] to [..., K]."""
 
     def solve(self, runs: Runs, substeps: int) -> Tensor:
         states = len(self.coefficients)
         variables = states + (0 if runs.inputs is None else runs.inputs.shape[-2])
         return ops.runge_kutta(
             Architecture.polynomial(variables, states, self.degree),
-            [torch.from_numpy(self.coefficients)],
+            [torch.from_numpy(self.coefficients).to(self.device)],
             runs.starts,
             runs.times,
             inputs=runs.inputs,
@@ -83,10 +96,11 @@ class PolynomialField(Field):
             substeps=substeps,
         )
 
-    def sensitivities(self, runs: Runs, substeps: int) -> tuple[Tensor, Tensor, Tensor]:
-        monomials, rows = np.divmod(self.varying_terms, len(self.coefficients))
+    def sensitivities(self, runs: Runs, substeps: int, by_unknown: bool) -> list[Tensor]:
+        terms = self.varying_terms[: None if by_unknown else 0]
+        monomials, rows = np.divmod(terms, len(self.coefficients))
         ends, by_start, by_term = ops.sensitivities(
-            torch.from_numpy(self.coefficients),
+            torch.from_numpy(self.coefficients).to(self.device),
             self.degree,
             runs.starts,
             runs.times,
@@ -95,6 +109,4 @@ class PolynomialField(Field):
             method=self.method,
             substeps=substeps,
         )
-        by_unknown = self.by_unknown(by_term[1].numpy().reshape(ends[1].numel(), len(rows)).T)
-        shape = *ends[1].shape, len(by_unknown)
-        return ends[1], by_start[1], torch.from_numpy(by_unknown.T.reshape(shape))
+        return [ends[1], by_start[1], self.chained(by_term[1]) if by_unknown else by_term[1]]

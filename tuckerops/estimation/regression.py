@@ -1,35 +1,38 @@
-"""One Gauss-Newton step: the defects, weighted by their own error covariance.
+"""One Gauss-Newton step of multiple shooting, as a least-squares problem in the unknowns alone.
 
-Were every node moved onto its reading, link k would miss by
+Were the path moved onto its readings, link k would miss the next node by
 
     r[k] + G[k] step = A[k] e[k] - e[k + 1] + w[k],
 
-where A and G are the derivatives by the link's start and by the unknowns, e is the readings' noise
-and w a disturbance of the dynamics. That covariance is block tridiagonal, so whitening takes linear
-time, and least squares on what is left is the fit of whole trajectories with the path eliminated.
+where A and G are the derivatives by the link's start and by the unknowns, e is the path's error
+and w the process noise. A Kalman filter turns these misses into independent ones, in linear time.
+Least squares on those is the fit of whole trajectories, with the path eliminated.
 
-`process_noise` is the size of w in a typical step, over that of e. Some forgives wrong equations
-and tames chaos; none makes each trajectory one unbroken solution.
+`process_noise` is the size of w in a typical step, over the readings' noise. Some forgives wrong
+equations and tames chaos; none makes each trajectory one unbroken solution.
 """
 
+from collections.abc import Iterator
+from functools import cached_property
+
 import numpy as np
-from scipy.linalg import cholesky_banded, lapack, solve_triangular
+import torch
+from torch import Tensor
 
 from tuckerops.estimation.defects import Defects
 from tuckerops.estimation.noise import estimate_noise
+from tuckerops.estimation.observation import Observation
+from tuckerops.ops.kalman import KalmanFilter
 from tuckerops.series.nodes import NOISE_FLOOR, Series
 
-# A missing cell is a reading of the present estimate, with this many times the noise.
-_VAGUE = 300.0
-# The least disturbance, as a share of a column's deviation. It absorbs integration error.
-_LEAST_DISTURBANCE = 0.01 * NOISE_FLOOR
-_RIDGE = 1e-11
-_BLOCK_OPERATIONS = 2e9
+# The least process noise, as a share of a column's deviation. It absorbs integration error.
+_LEAST_PROCESS_NOISE = 0.01 * NOISE_FLOOR
+# Random probes, of this many values in all, estimate how the residual divides between columns.
 _PROBE_VALUES = 2000
 
 
 class Regression:
-    """Minimise |residual + step @ design|², with residual [L * S] and design [unknowns, L * S]."""
+    """Minimise |residual + step @ design|², with residual [L * S] and design [K, L * S]."""
 
     def __init__(
         self,
@@ -39,94 +42,105 @@ class Regression:
         noise: np.ndarray,
         process_noise: float,
     ) -> None:
-        self._series, self._by_start, self._process_noise = series, defects.by_start, process_noise
-        self._noise, self.cell_variance = noise, noise**2 * series.spread
-        nominal = self.cell_variance * np.where(series.observed, 1.0, _VAGUE**2)
-        self._variance = nominal * ~series.exact
-        self._disturbance = self.cell_variance[series.left + 1] * (
-            series.steps[:, None] * process_noise**2
+        self._series, self._defects, self._noise = series, defects, noise
+        self._disturbed = process_noise > 0
+        self.observation = observation = Observation(series, noise)
+        ends, self._offsets = series.left + 1, observation.offsets(path)
+        self._process = np.hypot(
+            process_noise * np.sqrt(series.steps[:, None]) * observation.cell_noise[ends],
+            _LEAST_PROCESS_NOISE * series.deviation,
         )
-        self._disturbance += (_LEAST_DISTURBANCE * series.deviation) ** 2
-        self._offsets = np.where(series.observed | series.exact, series.values - path, 0.0)
-        self._factor = self._cholesky()
+        noises = observation.start_noise, self._process, observation.reading_noise[ends]
+        self._filter, roots = KalmanFilter.of(
+            *map(torch.from_numpy, (defects.by_start, series.bounds, *noises))
+        )
+        self._roots = roots.numpy()
         # The likelihood's log determinant, less the readings' own. Without it, equations that
         # magnify errors enough would seem to explain any data.
-        self.volume = float(
-            2 * np.log(self._factor[0]).sum() - np.log(nominal[series.left + 1]).sum()
-        )
+        shrinkage = self._filter.weights.numpy() * observation.cell_noise[ends]
+        shrinkage = shrinkage[observation.read[ends]]
+        self.volume = -2 * np.log(shrinkage).sum() - observation.start_volume
         carried = np.einsum("kij,kj->ki", defects.by_start, self._offsets[series.left])
-        misses = defects.misses + carried - self._offsets[series.left + 1]
-        self.residual = self._solve(misses.reshape(1, -1))[0]
-        self.design = self._solve(defects.by_unknown)
+        self._misses = defects.misses + carried - self._offsets[ends]
+        self.residual = self._filtered(self._misses)[0]
 
-    def _cholesky(self) -> np.ndarray:
-        series, size = self._series, self._series.states
-        own = np.arange(size)
-        carried = self._by_start * self._variance[series.left, None, :]
-        blocks = np.zeros((len(series.left), 3 * size, size))
-        blocks[:, :size] = carried @ self._by_start.transpose(0, 2, 1)
-        blocks[:, own, own] += self._variance[series.left + 1] + self._disturbance
-        blocks[:-1, size : 2 * size] = -carried[1:] * series.joined[:, None, None]
-        band = blocks[:, own[:, None] + np.arange(2 * size), own[:, None]].reshape(-1, 2 * size).T
-        band[0] *= 1 + 1e-13  # so that rounding cannot make it indefinite
-        return cholesky_banded(band, lower=True, check_finite=False)
+    def _filtered(self, misses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        innovations, means = self._filter.innovations(torch.from_numpy(misses[..., None]))
+        return innovations.numpy().ravel(), means.numpy()[..., 0]
 
-    def _solve(self, rows: np.ndarray, transposed: bool = False) -> np.ndarray:
-        if len(rows) == 0:
-            return rows
-        return lapack.dtbtrs(self._factor, rows.T, uplo="L", trans="T" if transposed else "N")[0].T
+    def _blocks(self) -> Iterator[tuple[slice, Tensor]]:
+        """This rank's part of the design [links, S, K], in blocks, on the field's device."""
+        means = None
+        for links, block in self._defects.blocks():
+            whole = len(block) == len(self._misses) and block.is_cpu
+            part = self._filter if whole else self._filter.part(links, block.device)
+            if means is not None and self._series.joined[links.start - 1]:
+                block[0] += part.transitions[0] @ means[-1]
+            innovations, means = part.innovations(block)
+            yield links, innovations
 
-    def _errors(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The readings' errors [n, N, S] behind residuals [n, L * S], and sums of squares [S]."""
+    @cached_property
+    def design(self) -> np.ndarray:
+        """The design whole, for those who compare its columns. `sums` needs far less memory."""
+        return torch.cat([block for _, block in self._blocks()]).flatten(0, 1).numpy().T
+
+    def sums(self, groups: np.ndarray | None = None) -> np.ndarray:
+        """The normal equations [K + 1, K + 1]: the Gram matrix of the design and the residual.
+
+        With a group number for each link, they are summed for each group: [groups, K + 1, K + 1].
+        """
+        count, size = 1 if groups is None else groups.max() + 1, self._defects.unknowns + 1
+        sums = torch.zeros(count, size, size, dtype=torch.float64, device=self._defects.device)
+        residual = torch.from_numpy(self.residual).view(*self._misses.shape, 1)
+        for links, block in self._blocks():
+            rows = torch.cat([block, residual[links].to(block.device)], dim=2)
+            for group, total in enumerate(sums):
+                own = rows if groups is None else rows[np.flatnonzero(groups[links] == group)]
+                total += _gram(own.flatten(0, 1))
+        result = self._defects.ranks.sum(sums).numpy(force=True)
+        return result[0] if groups is None else result
+
+    def after(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The residual that a step of the unknowns leaves, and the path's move [N, S] with it."""
         series = self._series
-        multipliers = self._solve(residuals, transposed=True).reshape(-1, *series.middle.shape)
-        pull = np.zeros((len(residuals), *self._offsets.shape))
-        pull[:, series.left] = np.einsum("kij,nki->nkj", self._by_start, multipliers)
-        pull[:, series.left + 1] -= multipliers
-        errors = self._variance * pull
-        squares = np.einsum("nkj,nkj->j", errors * series.observed, pull)
-        return errors, squares + np.einsum(
-            "nkj,nkj->j", self._disturbance * multipliers, multipliers
-        )
+        residual, means = self._filtered(self._misses + self._defects.along(step))
+        pull = self._pulls(residual[:, None])[1][..., 0]
+        move, first = self._offsets.copy(), series.left[series.bounds[:-1]]
+        move[first] -= self.observation.start_noise**2 * pull[first]
+        spread = np.einsum("kji,kj->ki", self._roots, pull[series.left + 1])
+        move[series.left + 1] += means - np.einsum("kij,kj->ki", self._roots, spread)
+        return residual, move
 
-    def path_step(self, residual: np.ndarray) -> np.ndarray:
-        """The path's move [N, S] that leaves this residual."""
-        return self._offsets - self._errors(residual[None])[0][0]
+    def _pulls(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient of |residuals [L * S, n]|² / 2 by misses [L, S, n] and starts [N, S, n]."""
+        given = torch.from_numpy(residuals.reshape(*self._misses.shape, -1))
+        by_miss = self._filter.multipliers(given).numpy()
+        by_start = np.zeros((*self._offsets.shape, residuals.shape[1]))
+        by_start[self._series.left] = self._defects.by_start.transpose(0, 2, 1) @ by_miss
+        return by_miss, by_start
+
+    def _squares(self, residuals: np.ndarray) -> np.ndarray:
+        """[S]: each state's part of the sum of the squares of residuals [L * S, n]."""
+        series, (by_miss, by_reading) = self._series, self._pulls(residuals)
+        by_reading[series.left + 1] -= by_miss
+        errors = by_reading * self.observation.reading_noise.clip(min=0)[..., None]
+        disturbances = by_miss * self._process[..., None]
+        return sum(np.einsum("kjn,kjn->j", each, each) for each in (errors, disturbances))
 
     def noise(self, residual: np.ndarray, unknowns: int) -> np.ndarray:
         """The noise [S] that this residual shows, if so many unknowns were fitted to leave it."""
         shares = self._series.observed.sum(axis=0)
-        if self._process_noise > 0:
+        if self._disturbed:
             # A disturbed path can trade one column's errors for another's. Random signs show
             # how the sum of squares should divide (Hutchinson's estimate of a trace).
             shape = min(1 + _PROBE_VALUES // len(residual), 32), len(residual)
-            shares = self._errors(np.random.default_rng(0).integers(2, size=shape) * 2.0 - 1)[1]
-        squares = self._errors(residual[None])[1]
+            shares = self._squares(np.random.default_rng(0).integers(2, size=shape).T * 2.0 - 1)
+        squares = self._squares(residual[:, None])
         return estimate_noise(self._series, self._noise, squares, shares, unknowns)
 
 
-class Triangle:
-    """A least-squares problem reduced to |matrix @ (step * norms) + target|².
-
-    The columns have length 1, and a slight ridge keeps them independent.
-    """
-
-    def __init__(self, design: np.ndarray, residual: np.ndarray) -> None:
-        count = len(design)
-        norms = np.sqrt(np.einsum("ij,ij->i", design, design))
-        self.norms = np.where(norms > 0, norms, 1.0)
-        factor = np.asfortranarray(np.diag(np.r_[np.full(count, _RIDGE), 0.0]))
-        # In blocks of rows, so that Ctrl-C gets its turn.
-        rows = int(min(2048, _BLOCK_OPERATIONS / (count + 1) ** 2))
-        for start in range(0, len(residual), rows):
-            part = slice(start, start + rows)
-            block = np.vstack([design[:, part] / self.norms[:, None], residual[part]]).T
-            factor = lapack.dtpqrt(0, min(count + 1, 8 + count // 40), factor, block, 1, 1)[0]
-        self.matrix, self.target = factor[:count, :count], factor[:count, count]
-
-    def step(self) -> np.ndarray:
-        return -solve_triangular(self.matrix, self.target, check_finite=False) / self.norms
-
-    def root_covariance(self) -> np.ndarray:
-        """F, where F @ F.T is the covariance of `step`."""
-        return np.linalg.inv(self.matrix) / self.norms[:, None]
+def _gram(rows: Tensor) -> Tensor:
+    if not rows.is_cpu:
+        return rows.T @ rows
+    array = rows.numpy()  # NumPy works out only half of a symmetric product.
+    return torch.from_numpy(array.T @ array)

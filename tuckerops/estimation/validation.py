@@ -7,10 +7,11 @@ from tuckerops.estimation.defects import choose_substeps, free_runs
 from tuckerops.estimation.field import Field
 from tuckerops.estimation.fitting import Estimate
 from tuckerops.estimation.noise import autocorrelation, correlation_time
-from tuckerops.estimation.regression import Triangle
-from tuckerops.series.nodes import Series
+from tuckerops.series.nodes import NOISE_FLOOR, Series
 
 _FOLDS = 8
+# A run that escapes counts as this many deviations off.
+_FAR = 4.0
 # Under this share of a column's deviation, an error is too small for its pattern to matter.
 NEGLIGIBLE = 1e-3
 
@@ -40,7 +41,7 @@ class Trials:
 
     def error(self, forecast: np.ndarray) -> np.ndarray:
         """[columns] mean squared error. A run that escapes counts as far off, not as infinite."""
-        limit = 4 * self._series.deviation[: self._series.columns]
+        limit = _FAR * self._series.deviation[: self._series.columns]
         misses = np.fmin(np.abs(forecast - self._readings), limit)
         return (misses**2 * self._counted).sum(axis=(0, 1)) / np.maximum(
             self._counted.sum(axis=(0, 1)), 1
@@ -55,22 +56,18 @@ class Trials:
 
         Returns the errors [columns], and how far each fold moved the unknowns [unknowns, folds].
         """
-        assert fit.design is not None
-        assert fit.residual is not None
         series, folds = self._series, min(_FOLDS, len(self.windows))
+        if fit.last is None:
+            # It cannot be refitted, so generalised cross-validation allows for its unknowns.
+            spare = max(1 - len(fit.model.unknowns) / max(series.freedom, 1), 0.0)
+            errors = self.error(self.forecast(fit.model))
+            most = (_FAR * series.deviation[: series.columns]) ** 2
+            return np.minimum(errors / spare**2, most) if spare else most, np.empty((0, 0))
         fold = np.arange(len(self.windows)) % folds
+        shifts = fit.last.shifts(np.repeat(fold, (self.windows >= 0).sum(axis=1)))
         forecast = np.empty((*self.windows.shape, series.columns))
-        shifts = np.empty((len(fit.design), folds))
-        for index in range(folds):
-            held = self.windows[fold == index]
-            weight = np.ones((len(series.left), series.states))
-            # Not quite zero, so that what only this fold can tell stays as it was fitted.
-            weight[held[held >= 0]] = 1e-3
-            rest = Triangle(fit.design * weight.ravel(), fit.residual * weight.ravel())
-            shifts[:, index] = rest.step()
-            forecast[fold == index] = self.forecast(
-                fit.model.moved(shifts[:, index]), fold == index
-            )
+        for index, shift in enumerate(shifts.T):
+            forecast[fold == index] = self.forecast(fit.model.moved(shift), fold == index)
         return self.error(forecast), shifts
 
     def constant_error(self) -> np.ndarray:
@@ -79,6 +76,17 @@ class Trials:
         starts = self._path[series.left[self.windows[:, :1]], : series.columns]
         mean = series.values[:, : series.columns].mean(axis=0)
         return np.minimum(self.error(starts), self.error(mean))
+
+
+def as_trained(series: Series, model: Field, path: np.ndarray, substeps: int) -> Estimate:
+    """What can be said of a model that some other optimiser fitted, from its steps off `path`."""
+    ends, links = series.left + 1, np.arange(len(series.left))[:, None]
+    misses = free_runs(series, model, path, links, substeps)[0] - series.values[ends]
+    misses = np.fmin(np.abs(misses), _FAR * series.deviation) * series.observed[ends]
+    misses /= np.sqrt(series.spread[ends])
+    noise = np.sqrt((misses**2).sum(axis=0) / np.maximum(series.observed[ends].sum(axis=0), 1))
+    noise = np.maximum(noise, NOISE_FLOOR * series.deviation)
+    return Estimate(model, path, noise, 1.0, volume=0.0, residual=(misses / noise).ravel())
 
 
 def is_white(series: Series, fit: Estimate) -> bool:
@@ -94,9 +102,9 @@ def is_white(series: Series, fit: Estimate) -> bool:
 
 def root_covariance(series: Series, fit: Estimate, shifts: np.ndarray) -> np.ndarray:
     """F [unknowns, any], with F @ F.T their covariance. `shifts` are from `Trials.held_out`."""
-    assert fit.design is not None
-    assert fit.residual is not None
-    root = Triangle(fit.design, fit.residual).root_covariance()
+    if fit.last is None or fit.residual is None:
+        return shifts
+    root = fit.last.triangle.root_covariance()
     if is_white(series, fit):
         return root
     # Correlated residuals make the textbook errors too small; a block jackknife is not.

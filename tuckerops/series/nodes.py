@@ -67,16 +67,21 @@ class Series:
         return np.cumsum(~np.isin(np.arange(len(self.times)), self.left + 1))
 
     @cached_property
+    def bounds(self) -> np.ndarray:
+        """The first link of each unbroken stretch, and then L."""
+        return np.r_[0, np.flatnonzero(~self.joined) + 1, len(self.left)]
+
+    @cached_property
     def pieces(self) -> list[np.ndarray]:
         """The links of each unbroken stretch."""
-        return np.split(np.arange(len(self.left)), np.flatnonzero(~self.joined) + 1)
+        return np.split(np.arange(len(self.left)), self.bounds[1:-1])
 
     @cached_property
     def freedom(self) -> int:
         """The number of readings beyond those that the pieces' starts use up."""
         reached = np.union1d(self.left, self.left + 1)
         known = (self.observed | self.exact)[reached].sum()
-        return int(known) - len(self.pieces) * self.states
+        return int(known) - (len(self.bounds) - 1) * self.states
 
     @cached_property
     def horizon(self) -> int:

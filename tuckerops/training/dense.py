@@ -6,11 +6,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from tuckerops.estimation.ranks import Ranks
 from tuckerops.factorise.features import monomial_values
 from tuckerops.factorise.matching import newton_cost
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.monomials import monomial_count
-from tuckerops.training.ranks import Ranks
 from tuckerops.training.session import Session
 
 _MOST_MONOMIALS = 3000

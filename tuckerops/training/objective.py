@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from tuckerops import ops
+from tuckerops.estimation.ranks import Ranks
 from tuckerops.ops import losses
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.losses import Samples, Windows
-from tuckerops.training.ranks import Ranks
 
 Data = Samples | Windows
 

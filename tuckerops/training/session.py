@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from tuckerops import ops
+from tuckerops.estimation.ranks import Ranks
 from tuckerops.factorise.layout import flatten
 from tuckerops.nn.initialisation import initial_weights
 from tuckerops.training.checks import Options, checked_model
 from tuckerops.training.objective import Objective
 from tuckerops.training.progress import Progress
-from tuckerops.training.ranks import Ranks
 from tuckerops.training.report import FitReport
 from tuckerops.training.units import Scale, converted, output_weights, rescaled, shift_weights
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from tuckerops.estimation.ranks import Ranks
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.losses import Windows
 from tuckerops.optim import levenberg_marquardt, until_stalled
 from tuckerops.training.objective import Objective, predictions
 from tuckerops.training.progress import Progress
-from tuckerops.training.ranks import Ranks
 from tuckerops.training.shooting import Shooting
 from tuckerops.training.survey import LONGEST_HORIZON, Survey, first_substeps
 from tuckerops.training.trajectories import Trajectories

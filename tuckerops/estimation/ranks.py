@@ -54,3 +54,6 @@ class Ranks:
         if all(all(map(torch.equal, first, other)) for other in others):
             return tensors
         return [torch.cat(pieces) for pieces in zip(*parts, strict=True)]
+
+
+ALONE = Ranks(distributed=False)
