@@ -11,13 +11,40 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed import equations, memory, modules, plot, raw_ops, report, solving, training
-from benchmarks.speed.bench import OURS, PACKAGES, PLANS, Bench, Row, is_installed, machine
-from benchmarks.speed.cases import EXAMPLE, KINDS, Case
+from benchmarks.speed import (
+    equations,
+    layer_cases,
+    memory,
+    modules,
+    plot,
+    raw_ops,
+    report,
+    solving,
+    steps,
+    training,
+)
+from benchmarks.speed.bench import (
+    ONE_CALL,
+    OURS,
+    PACKAGES,
+    PLANS,
+    AnyCase,
+    Bench,
+    Row,
+    is_installed,
+    machine,
+    parse_case,
+)
+from benchmarks.speed.cases import EXAMPLE, KINDS
 from tuckerops import _C
 
 SECTIONS = {
+    "layers": modules.layers,
+    "factorised": modules.factorised,
+    "half": modules.half,
+    "wide": modules.wide,
     "modules": modules.standard,
+    "steps": steps.run,
     "adam": training.run,
     "odeint": solving.run,
     "polynomial": equations.run,
@@ -31,9 +58,9 @@ QUICK_PEERS = ["eager", "torchdiffeq", "sympy"]
 
 
 def parser() -> argparse.ArgumentParser:
-    def case(text: str) -> Case:
+    def case(text: str) -> AnyCase:
         try:
-            return Case.parse(text)
+            return parse_case(text)
         except ValueError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 
@@ -51,7 +78,8 @@ def parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         help=f"time this shape, not the usual ones, as in {EXAMPLE!r}: one of {', '.join(KINDS)}; "
-        "inputs d, outputs o (if not d), degree n, ranks r and batch b; then f64 and rk4 if wanted",
+        "inputs d, outputs o (if not d), degree n, ranks r and batch b; then f64 and rk4 if wanted."
+        f" Or a layer, as in {layer_cases.EXAMPLE!r}: one of {', '.join(layer_cases.KINDS)}",
     )
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--isa", choices=_C.instruction_sets(), help="our kernels' instruction set")
@@ -63,6 +91,7 @@ def parser() -> argparse.ArgumentParser:
     add("--quick", action="store_true", help="tiny cases and no compilers, to see that it runs")
     add("--out", type=Path, default=Path("build/benchmarks"), help="folder for the results")
     add("--keep", action="store_true", help="keep the folder's results for what is not run now")
+    add("--resume", action="store_true", help="run only the jobs that the folder's results lack")
     return made
 
 
@@ -89,6 +118,8 @@ def _jax_runs_on(device: str) -> bool:
 def measured(bench: Bench, sections: list[str]) -> Iterator[Row]:
     for section in sections:
         for row in SECTIONS[section](bench):
+            if bench.earlier(row.key):
+                continue
             ratio = f": {row.ratio:.3g}x {row.best_peer}" if row.ratio else ""
             print(f"{row.section}, {row.case}, {row.mode}{ratio}", file=sys.stderr, flush=True)
             yield row
@@ -98,7 +129,7 @@ def merged(row: Row, earlier: Row | None) -> Row:
     """The row, with an earlier run's figures for the peers that were not run now."""
     if earlier is None:
         return row
-    skipped = {*row.values, OURS, *PLANS}
+    skipped = {*row.values, OURS, ONE_CALL, *PLANS}
     kept = {name: value for name, value in earlier.values.items() if name not in skipped}
     return dataclasses.replace(row, values=row.values | kept, forms=earlier.forms | row.forms)
 
@@ -110,17 +141,21 @@ def main(arguments: list[str] | None = None) -> None:
         _C.use_instruction_set(options.isa)
     peers, notes = usable_peers(options)
     seconds = 0 if options.quick else options.seconds
-    bench = Bench(device, peers, seconds, options.quick, options.case, options.seed, options.shapes)
-    facts, results = machine(device) | {"notes": notes}, options.out / "speed.json"
     options.out.mkdir(parents=True, exist_ok=True)
-    earlier = json.loads(results.read_text())["rows"] if options.keep and results.exists() else []
-    rows = {row.key: row for row in (Row(**fields) for fields in earlier)}
+    results = options.out / "speed.json"
+    kept = (options.keep or options.resume) and results.exists()
+    earlier = json.loads(results.read_text()) if kept else {"rows": []}
+    rows = {row.key: row for row in (Row(**fields) for fields in earlier["rows"])}
+    facts = (earlier["machine"] if kept and options.resume else machine(device)) | {"notes": notes}
+    choice = (options.case, options.seed, options.shapes, dict(rows) if options.resume else {})
+    bench = Bench(device, peers, seconds, options.quick, *choice)
     for row in measured(bench, options.sections or list(SECTIONS)):
         rows[row.key] = merged(row, rows.get(row.key))
         if rows[row.key].values != row.values and not any("earlier" in note for note in notes):
             notes.append("Some peers' figures come from an earlier run.")
         content = {"machine": facts, "rows": [dataclasses.asdict(each) for each in rows.values()]}
-        results.write_text(json.dumps(content, indent=1))
+        results.with_suffix(".part").write_text(json.dumps(content, indent=1))
+        results.with_suffix(".part").replace(results)
         if time.monotonic() > deadline:
             notes.append(f"Stopped after {options.minutes:g} minutes.")
             break

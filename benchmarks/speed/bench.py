@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,13 @@ from typing import Any
 import torch
 
 import tuckerops as tk
-from benchmarks.speed.cases import QUICK, Case
+from benchmarks.speed import cases, layer_cases
+from benchmarks.speed.cases import Case
+from benchmarks.speed.layer_cases import LayerCase
 from benchmarks.speed.timing import Contender, agreeing, race
 from tuckerops import _C, ops
 
-OURS = "tuckerops"
+OURS, ONE_CALL = "tuckerops", "mse_backward"
 PLANS = ("contract", "expand", "reference")
 PACKAGES = {
     "eager": ("torch",),
@@ -27,7 +29,8 @@ PACKAGES = {
     "diffrax": ("jax", "diffrax"),
     "sympy": ("sympy",),
 }
-TOLERANCES = {torch.float32: 2e-3, torch.float64: 1e-9}
+TOLERANCES = {torch.bfloat16: 5e-2, torch.float32: 2e-3, torch.float64: 1e-9}
+AnyCase = Case | LayerCase
 
 
 @dataclass
@@ -59,23 +62,36 @@ class Bench:
     peers: Sequence[str]
     seconds: float
     quick: bool
-    chosen: Sequence[Case]
+    chosen: Sequence[AnyCase]
     seed: int
     shapes: int
+    finished: Mapping[tuple[str, str, str], Row] = field(default_factory=dict)
 
-    def cases(self, usual: Sequence[Case]) -> Sequence[Case]:
-        return self.chosen or (QUICK if self.quick else usual)
+    def cases(self, usual: Sequence[AnyCase]) -> Sequence[Any]:
+        """A section's usual cases, or those of the same kinds that the command line asks for."""
+        asked = self.chosen or ([*cases.QUICK, *layer_cases.QUICK] if self.quick else usual)
+        return [case for case in asked if type(case) in set(map(type, usual))]
+
+    def earlier(self, key: tuple[str, Any, str]) -> Row | None:
+        """The job's row, if the run that is being resumed has it."""
+        return self.finished.get((key[0], str(key[1]), key[2]))
 
     def row(
         self, key: tuple[str, Any, str], contenders: Sequence[Contender], tolerance: float
     ) -> Row:
-        return self.timed_row(key, list(agreeing(contenders, tolerance)))
+        return self.earlier(key) or self.timed_row(key, list(agreeing(contenders, tolerance)))
 
     def timed_row(self, key: tuple[str, Any, str], contenders: Sequence[Contender]) -> Row:
+        if row := self.earlier(key):
+            return row
         results = race(contenders, self.seconds)
         values = {name: seconds for name, (seconds, _) in results.items()}
         forms = {name: form for name, (_, form) in results.items() if form}
         return Row(key[0], str(key[1]), key[2], values, forms)
+
+
+def parse_case(text: str) -> AnyCase:
+    return (LayerCase if text.lstrip().startswith(layer_cases.KINDS) else Case).parse(text)
 
 
 def is_installed(peer: str) -> bool:

@@ -91,29 +91,26 @@ class Case:
 
     def flops(self, plan: str, backward: bool) -> float:
         """The arithmetic that the plan's algorithm needs, for one pass or for both."""
-        on_inputs, later = self._multiply_adds("poly" if plan == "expand" else self.kind)
-        # A backward pass costs two products for each one forward, or one where x needs no gradient.
-        passes = (3 if self.step else 2, 3) if backward else (1, 1)
-        evaluations = self.batch * (4 if self.step else 1)
-        return 2.0 * evaluations * (passes[0] * on_inputs + passes[1] * later)
+        forward = self._multiply_adds("poly" if plan == "expand" else self.kind)
+        # A backward pass costs two products for each one forward.
+        return 2.0 * self.batch * (4 if self.step else 1) * forward * (3 if backward else 1)
 
     def traffic(self, backward: bool) -> int:
         """Bytes of inputs and outputs that must cross the memory bus."""
         return self.batch * (self.inputs + self.outputs) * self.dtype.itemsize * (1 + backward)
 
-    def _multiply_adds(self, kind: str) -> tuple[int, int]:
-        """Per sample: those that act on the input alone, and the rest."""
+    def _multiply_adds(self, kind: str) -> int:
         if kind == "poly":
-            return self.outputs * self.monomials, 0
+            return self.outputs * self.monomials
         if kind in TUCKERS:
             groups = 1 if kind == "shared" else self.outputs
             partial_cores = itertools.accumulate(sorted(self.ranks), lambda a, b: a * b)
-            return groups * sum(self.ranks) * self.inputs, self.outputs * sum(partial_cores)
+            return groups * sum(self.ranks) * self.inputs + self.outputs * sum(partial_cores)
         width = self.ranks[0]
         # The kernels fold v1's first and last mixing matrices into their neighbours.
         mixes = {"pinet": max(self.degree - 2, 0), "ccp": 0}.get(kind, self.degree - 1)
         later = width * (mixes * width + self.degree - 1 + self.outputs)
-        return self.degree * width * self.inputs, later
+        return self.degree * width * self.inputs + later
 
 
 def parsed(*texts: str) -> list[Case]:
@@ -130,6 +127,16 @@ STANDARD = parsed(
     "pinet d5 n4 r20 b100000",
     "pinet d64 n4 r128 b8192",
 )
+WIDE = parsed(
+    "tucker d24 n3 r12 b4096",
+    "tucker d64 n2 r32 b1024",
+    "shared d128 o64 n3 r24 b2048",
+    "shared d768 o128 n2 r96 b256",
+    "pinet d64 n4 r128 b8192",
+    "ccp d192 n2 r576 b4096",  # the widths of MONet
+    "ncp d256 n3 r512 b1024",
+    "ccp d768 n2 r3072 b256",
+)
 QUICK = parsed("tucker d3 n3 r2 b70 rk4", "pinet d2 o3 n2 r3 b70 f64")
 GPU = [
     case.with_batch(batch)
@@ -138,7 +145,7 @@ GPU = [
 ]
 
 # Keeps a random case's slowest peer to about a second, and its memory to a few gigabytes.
-MOST_FLOPS, MOST_ACTIVATIONS = 2e9, 6e7
+MOST_FLOPS, MOST_ACTIVATIONS = 2.5e9, 6e7
 
 
 def random_cases(seed: int) -> Iterator[Case]:

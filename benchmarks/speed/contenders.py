@@ -1,4 +1,4 @@
-"""A module's forward pass, or its mean squared error and gradients, by us and by each peer."""
+"""A module's forward pass, or its mean squared error and every gradient, by us and by each peer."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+import tuckerops as tk
 from benchmarks.speed import formulations as forms
-from benchmarks.speed.bench import OURS, Bench, compiled, serving, with_plan
+from benchmarks.speed.bench import ONE_CALL, OURS, Bench, compiled, serving, with_plan
 from benchmarks.speed.cases import TUCKERS, Case
 from benchmarks.speed.formulations import TORCH, Array, Formulation, Library
 from benchmarks.speed.timing import Contender
@@ -35,19 +36,15 @@ class Job:
         def step(x: Tensor) -> Tensor:
             return ops.runge_kutta(model.architecture, weights, x, t)[1]
 
-        function = step if self.case.step else model
-
-        def call() -> list[Tensor]:
-            if not self.backward:
-                return [function(x)]
-            loss = torch.nn.functional.mse_loss(function(x), y)
-            return [loss, *torch.autograd.grad(loss, weights)]
-
-        answer = functools.partial(forms.rearranged_result, self.case)
+        call = with_autograd(step if self.case.step else model, model, [x], y, self.backward)
         contenders = [
-            Contender(plan or OURS, call, context=with_plan(plan, self.backward), answer=answer)
+            Contender(
+                plan or OURS, call, context=with_plan(plan, self.backward), answer=self._answer
+            )
             for plan in (None, *plans)
         ]
+        if self.backward and not self.case.step:
+            contenders.append(one_call(model, [x], y, self._answer))
         return serving(contenders)
 
     def peers(self, every_form: bool) -> Iterator[Contender]:
@@ -66,7 +63,7 @@ class Job:
                 yield self._jax("jax", *variant)
 
     def others(self) -> Iterator[Contender]:
-        """Outside the targets: the paper's listing, and the peers with our expansion."""
+        """Outside the ratios: the paper's listing, and the peers with our expansion."""
         case, peers = self.case, self.bench.peers
         if "eager" in peers and case.kind in TUCKERS:
             yield self._eager(PAPER, "", functools.partial(forms.algorithm_1, case))
@@ -81,31 +78,69 @@ class Job:
 
             yield self._jax("jax" + EXPANDED, "", forms.expansion(case, JAX, self.x), NO_YNNPACK)
 
+    def _answer(self, result: Sequence[Tensor]) -> Sequence[Tensor]:
+        return (
+            [*forms.rearranged_result(self.case, result[:-1]), result[-1]]
+            if self.backward
+            else result
+        )
+
     def _function(self, library: Library, formulation: Formulation) -> Callable:
         case, backward = self.case, self.backward
 
-        def function(weights: list[Array], x: Array, y: Array) -> Array:
-            predicted = forms.predict(case, formulation, weights, x.T).T
+        def function(arrays: list[Array], y: Array) -> Array:
+            predicted = forms.predict(case, formulation, arrays[:-1], arrays[-1].T).T
             return library.mean_squared_error(predicted, y) if backward else predicted
 
         return function
 
     def _eager(self, name: str, form: str, formulation: Formulation) -> Contender:
         function = self._function(TORCH, formulation)
-        call = differentiated(function, self.backward, self.weights, self.x, self.y)
+        call = differentiated(function, self.backward, [*self.weights, self.x], self.y)
         return Contender(name, call, form)
 
     def _compiled(self, name: str, form: str, formulation: Formulation) -> Contender:
         function = self._function(TORCH, formulation)
-        call = compiled_call(function, self.backward, self.weights, self.x, self.y)
+        call = compiled_call(function, self.backward, [*self.weights, self.x], self.y)
         return Contender(name, call, form)
 
     def _jax(self, name: str, form: str, formulation: Formulation, options: dict) -> Contender:
         from benchmarks.speed.jax_peers import JAX, jitted
 
         function = self._function(JAX, formulation)
-        call = jitted(function, options, self.backward, self.weights, self.x, self.y)
+        call = jitted(function, options, self.backward, [*self.weights, self.x], self.y)
         return Contender(name, call, form)
+
+
+def with_autograd(
+    function: Callable, model: torch.nn.Module, inputs: Sequence[Tensor], y: Tensor, backward: bool
+) -> Callable[[], list[Tensor]]:
+    """`function(*inputs)`, or its loss with the gradients of the model's weights and the inputs."""
+    inputs = [x.detach().requires_grad_(backward) for x in inputs]
+    leaves = [*model.parameters(), *inputs]
+
+    def call() -> list[Tensor]:
+        if not backward:
+            return [function(*inputs)]
+        loss = torch.nn.functional.mse_loss(function(*inputs), y)
+        return [loss, *torch.autograd.grad(loss, leaves)]
+
+    return call
+
+
+def one_call(
+    model: torch.nn.Module, inputs: Sequence[Tensor], y: Tensor, answer: Callable
+) -> Contender:
+    """The same results by `tk.mse_backward`, with the time to clear the last step's gradients."""
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    leaves = [*model.parameters(), *inputs]
+
+    def call() -> list[Tensor]:
+        for leaf in leaves:
+            leaf.grad = None
+        return [tk.mse_backward(model, inputs, y), *[leaf.grad for leaf in leaves]]
+
+    return Contender(ONE_CALL, call, answer=answer)
 
 
 def differentiated(

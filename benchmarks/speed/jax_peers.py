@@ -13,7 +13,7 @@ import optax
 import torch
 
 from benchmarks.speed.cases import Case
-from benchmarks.speed.formulations import Array, Formulation, Library, for_compiler, usual
+from benchmarks.speed.formulations import Array, Formulation, Library, for_compiler
 
 CACHE = os.environ.get("JAX_COMPILATION_CACHE_DIR", Path.home() / ".cache" / "tuckerops-jax")
 jax.config.update("jax_compilation_cache_dir", str(CACHE))
@@ -24,9 +24,12 @@ jax.config.update("jax_cpu_enable_async_dispatch", False)  # Faster for small ca
 
 # XLA hands sums to YNNPACK by default, which can take several times as long as its own loops.
 NO_YNNPACK = {"xla_cpu_experimental_ynn_fusion_type": ""}
+OPTIONS = {"": NO_YNNPACK, ", default options": {}}
 
 
 def array(tensor: torch.Tensor) -> Array:
+    if tensor.dtype == torch.bfloat16:  # which NumPy lacks
+        return array(tensor.float()).astype(jnp.bfloat16)
     return jax.device_put(tensor.detach().cpu().numpy(), jax.devices(tensor.device.type)[0])
 
 
@@ -38,10 +41,10 @@ def runs_on(device: torch.device) -> bool:
 
 
 def variants(case: Case) -> Iterator[tuple[str, Formulation, dict[str, str]]]:
-    """Each formulation under the faster compiler options, and the usual one under the defaults."""
+    """Each formulation under each set of compiler options."""
     for form, formulation in for_compiler(case, JAX, every_form=True).items():
-        yield form, formulation, NO_YNNPACK
-    yield "default options", usual(case, JAX), {}
+        for name, options in OPTIONS.items():
+            yield form + name, formulation, options
 
 
 def jitted(

@@ -1,31 +1,55 @@
-"""The most memory that one forward and backward pass takes from PyTorch's allocator."""
+"""The most memory that one forward and backward pass takes, beyond its weights and data."""
 
+import ctypes
 import itertools
 import os
+import platform
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 
 from benchmarks.speed.bench import TOLERANCES, Bench, Row
 from benchmarks.speed.cases import STANDARD
-from benchmarks.speed.contenders import Job
+from benchmarks.speed.layer_cases import MEMORY
+from benchmarks.speed.modules import job_for
 from benchmarks.speed.timing import Contender, agreeing
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    for case in bench.cases([case.with_batch(100_000) for case in STANDARD[1:]]):
-        job = Job(bench, case, backward=True)
-        peers = [peer for peer in job.peers(every_form=False) if peer.name != "jax"]
+    resident = bench.device.type == "cpu" and platform.libc_ver()[0] == "glibc"
+    for case in bench.cases([*MEMORY, *[case.with_batch(100_000) for case in STANDARD[1:]]]):
         row = Row("memory", str(case), "forward + backward", {})
-        for contender in agreeing([*job.ours(), *peers], TOLERANCES[case.dtype]):
-            peak = peak_bytes(contender, bench.device)
-            if peak < row.values.get(contender.name, peak + 1):
+        if bench.earlier(row.key):
+            continue
+        job = job_for(bench, case, backward=True)
+        peers = [peer for peer in job.peers(every_form=False) if resident or peer.name != "jax"]
+        for contender in agreeing([job.ours()[0], *peers], TOLERANCES[case.dtype]):
+            peak = resident_growth(contender) if resident else 0
+            if contender.name != "jax":
+                peak = max(peak, peak_bytes(contender, bench.device))
+            if 0 < peak < row.values.get(contender.name, peak + 1):
                 row.values[contender.name], row.forms[contender.name] = peak, contender.form
         yield row
 
 
+def resident_growth(contender: Contender) -> int:
+    """How far the call raises the process's resident memory, whoever allocates it."""
+
+    def high_water_mark() -> int:
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the mark
+    before = high_water_mark()
+    with contender.context():
+        contender.call()
+    return high_water_mark() - before
+
+
 def peak_bytes(contender: Contender, device: torch.device) -> int:
-    """Counts what the call allocates, not the weights and data that were there before it."""
+    """The most that the call holds from PyTorch's allocator."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()

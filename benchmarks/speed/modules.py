@@ -1,14 +1,17 @@
 """The sections that time a module: against the peers, against batch size, and plan against plan."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from benchmarks.speed.bench import PLANS, TOLERANCES, Bench, Row
-from benchmarks.speed.cases import GPU, STANDARD, Case, parsed, random_cases
+from benchmarks.speed import layer_cases
+from benchmarks.speed.bench import ONE_CALL, PLANS, TOLERANCES, AnyCase, Bench, Row
+from benchmarks.speed.cases import GPU, STANDARD, WIDE, Case, parsed, random_cases
 from benchmarks.speed.contenders import MODES, Job
+from benchmarks.speed.layer_job import LayerJob
 from benchmarks.speed.timing import agreeing, replayed
 
 REPLAY = ", graph replay"
+TRAINING = ("forward + backward",)
 BATCHES = [10**power for power in range(7)]
 SWEEP = parsed(
     "tucker d2 n6 r2 b1",
@@ -25,39 +28,71 @@ SWEEP = parsed(
 
 def standard(bench: Bench) -> Iterator[Row]:
     on_cpu = bench.device.type == "cpu"
-    return _against_peers(bench, "modules", bench.cases(STANDARD if on_cpu else GPU), on_cpu)
+    return _against_peers(
+        bench, "modules", bench.cases(STANDARD if on_cpu else GPU), thorough=on_cpu
+    )
 
 
 def random(bench: Bench) -> Iterator[Row]:
     cases = list(itertools.islice(random_cases(bench.seed), bench.shapes))
-    return _against_peers(bench, "random", bench.cases(cases), thorough=False)
+    return _against_peers(bench, "random", bench.cases(cases))
+
+
+def layers(bench: Bench) -> Iterator[Row]:
+    drawn = itertools.islice(layer_cases.random_cases(bench.seed), bench.shapes // 2 + 1)
+    usual = [*layer_cases.DENSE, *drawn] if bench.device.type == "cpu" else layer_cases.GPU
+    return _against_peers(bench, "layers", bench.cases(usual), modes=TRAINING)
+
+
+def factorised(bench: Bench) -> Iterator[Row]:
+    return _against_peers(bench, "factorised", bench.cases(layer_cases.FACTORISED), modes=TRAINING)
+
+
+def half(bench: Bench) -> Iterator[Row]:
+    return _against_peers(bench, "half", bench.cases(layer_cases.HALF), modes=TRAINING)
+
+
+def wide(bench: Bench) -> Iterator[Row]:
+    return _against_peers(bench, "wide", bench.cases(WIDE), modes=TRAINING)
+
+
+def job_for(bench: Bench, case: AnyCase, backward: bool) -> Job | LayerJob:
+    return (Job if isinstance(case, Case) else LayerJob)(bench, case, backward)
 
 
 def scaling(bench: Bench) -> Iterator[Row]:
     cases = bench.cases([STANDARD[1], STANDARD[4], STANDARD[5]])
     for case, batch in itertools.product(cases, BATCHES[:2] if bench.quick else BATCHES):
         sized = case.with_batch(batch)
-        ours = Job(bench, sized, backward=True).ours()
+        ours = Job(bench, sized, backward=True).ours()[:1]
         yield bench.row(("scaling", sized, "forward + backward"), ours, TOLERANCES[case.dtype])
 
 
 def planner(bench: Bench) -> Iterator[Row]:
     sweep = [case.with_batch(batch) for case in SWEEP for batch in (16, 300, 2000, 20_000)]
     for case, (mode, backward) in itertools.product(bench.cases(sweep), MODES.items()):
-        plans = Job(bench, case, backward).ours(PLANS)
+        plans = [each for each in Job(bench, case, backward).ours(PLANS) if each.name != ONE_CALL]
         yield bench.row(("planner", case, mode), plans, TOLERANCES[case.dtype])
 
 
 def _against_peers(
-    bench: Bench, section: str, cases: Sequence[Case], thorough: bool
+    bench: Bench,
+    section: str,
+    cases: Sequence[AnyCase],
+    modes: Iterable[str] = MODES,
+    thorough: bool = False,
 ) -> Iterator[Row]:
-    for case, (mode, backward) in itertools.product(cases, MODES.items()):
-        job = Job(bench, case, backward)
+    on_gpu = bench.device.type == "cuda"
+    for case, mode in itertools.product(cases, modes):
+        if bench.earlier((section, case, mode + REPLAY * on_gpu)):
+            continue
+        job = job_for(bench, case, MODES[mode])
         ours = job.ours(PLANS[:2] if section == "modules" else ())
-        entered = [*ours, *job.peers(thorough), *(job.others() if thorough else ())]
+        others = job.others() if thorough or section == "layers" else ()
+        entered = [*ours, *job.peers(thorough or section == "wide"), *others]
         contenders = list(agreeing(entered, TOLERANCES[case.dtype]))
         yield bench.timed_row((section, case, mode), contenders)
-        if bench.device.type == "cuda":
+        if on_gpu:
             # XLA records its own command buffers, so JAX's plain call is its graph replay.
             graphs = [each if "jax" in each.name else replayed(each) for each in contenders]
             yield bench.row((section, case, mode + REPLAY), graphs, TOLERANCES[case.dtype])

@@ -29,19 +29,18 @@ def _calls(case: Case, device: torch.device) -> dict[str, Callable[[int], list[t
     """By the op's name, a function of the plan's number."""
     model, (x, y) = case.model(device), case.data(device)
     code, weights = model.architecture.code, [weight.detach() for weight in model.weights()]
-    flat, scale = torch.cat([weight.flatten() for weight in weights]), x.new_ones(()).expand_as(y)
     if case.step:
         t = torch.tensor([0, STEP], dtype=torch.float64, device=device)
         name, leading, cotangent = "runge_kutta", [x, t], torch.stack([y, y])
         solver = (_C.tableaus()["classical_rk4"]["index"], 1)
-        data = [x, y[None], scale[None], t]
     else:
-        name, leading, cotangent, solver, data = "evaluate", [x], y, (), [x, y, scale]
-    tensors, wanted = leading + weights, (2 ** len(weights) - 1) << len(leading)
+        name, leading, cotangent, solver = "evaluate", [x], y, ()
+    tensors, wanted = leading + weights, (2 ** len(weights) - 1) << len(leading) | 1
     forward, backward = getattr(NATIVE, name).default, getattr(NATIVE, f"{name}_backward").default
-    loss, loss_solver = NATIVE.loss_and_gradient.default, solver or (0, 0)
-    return {
+    calls = {
         name: lambda plan: [forward(tensors, code, plan, *solver)],
         f"{name}_backward": lambda plan: backward(tensors, cotangent, wanted, code, plan, *solver),
-        "loss_and_gradient": lambda plan: loss(flat, data, code, plan, *loss_solver),
     }
+    if not case.step:
+        calls["evaluate_mse"] = lambda plan: NATIVE.evaluate_mse(tensors, y, wanted, code, plan)
+    return calls

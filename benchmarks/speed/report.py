@@ -1,29 +1,26 @@
-"""The rows as Markdown tables, with each target beside what was measured."""
+"""The rows as Markdown tables."""
 
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.speed.bench import OURS, PACKAGES, PLANS, Row
+from benchmarks.speed.bench import ONE_CALL, OURS, PACKAGES, PLANS, Row, parse_case
 from benchmarks.speed.cases import Case
 from benchmarks.speed.contenders import EXPANDED, PAPER
+from benchmarks.speed.layer_job import STOCK
+from benchmarks.speed.steps import KERNELS, LINEAR
 
 Machine = dict[str, Any]
 Cells = dict[str, str]
 
-
-@dataclass(frozen=True)
-class Target:
-    """The least geometric mean of the ratios to the best peer, and the least ratio."""
-
-    mean: float | None
-    floor: float | None = None
-
-
 TITLES = {
-    "modules": "Modules",
+    "layers": "Bilinear and trilinear layers",
+    "factorised": "Tucker and CP layers",
+    "half": "Layers in bfloat16",
+    "wide": "Wide models",
+    "modules": "Narrow models",
     "random": "Random shapes",
+    "steps": "The fixed cost of a step",
     "adam": "One Adam step",
     "odeint": "odeint",
     "polynomial": "polynomial()",
@@ -32,15 +29,6 @@ TITLES = {
     "planner": "The planner",
     "ops": "Raw ops",
 }
-TARGETS = {
-    "modules": Target(10, 2),
-    "random": Target(None, 1),
-    "adam": Target(15),
-    "odeint": Target(5),
-    "polynomial": Target(100),
-    "memory": Target(10),
-}
-CONTRACT_TARGET, GPU_TARGET = Target(4, 1.5), Target(10, 1)
 PLANNER_SLACK = 1.2
 
 
@@ -64,22 +52,24 @@ def _section(machine: Machine, section: str, rows: Sequence[Row]) -> list[str]:
         return [_table([_plans(row) for row in rows]), _planner_summary(rows)]
     if section == "ops":
         return [_table([_times(row, _own) | _efficiency(machine, row) for row in rows])]
+    if section == "steps":
+        return [_table([_step(row) for row in rows])]
     parts = []
-    for mode in (
-        dict.fromkeys(row.mode for row in rows) if section in ("modules", "random") else [None]
-    ):
+    for mode in [None] if section in ("adam", "odeint") else dict.fromkeys(r.mode for r in rows):
         own = [row for row in rows if mode in (row.mode, None)]
-        parts.append(_table([_against_peers(row) for row in own]))
-        parts += _summaries(machine, section, own)
+        lines = [_against_peers(row) for row in own]
+        if section in ("layers", "factorised", "wide"):
+            lines = [line | _efficiency(machine, row) for line, row in zip(lines, own, strict=True)]
+        parts += [_table(lines), *_summaries(own)]
     if section == "modules":
         if others := [_times(row, _outside) for row in rows if any(map(_outside, row.values))]:
-            parts += ["Outside the targets:", _table(others)]
+            parts += ["Outside the ratios:", _table(others)]
         parts.append(_table([_label(row) | _efficiency(machine, row) for row in rows]))
     return parts
 
 
 def _own(name: str) -> bool:
-    return name == OURS or name in PLANS
+    return name in (OURS, ONE_CALL, *PLANS)
 
 
 def _outside(name: str) -> bool:
@@ -101,50 +91,46 @@ def _times(row: Row, shown: Callable[[str], bool]) -> Cells:
 
 
 def _against_peers(row: Row) -> Cells:
-    cells = _times(row, lambda name: _own(name) or name in PACKAGES)
+    cells = _times(row, lambda name: _own(name) or name in (*PACKAGES, STOCK))
     return cells | ({"ratio": f"**{_number(row.ratio)}**"} if row.ratio else {})
 
 
-def _summaries(machine: Machine, section: str, rows: Sequence[Row]) -> list[str]:
+def _step(row: Row) -> Cells:
+    share = (row.values[OURS] - row.values[KERNELS]) / row.values[LINEAR]
+    return _times(row, bool) | {f"without {KERNELS}, over {LINEAR}": f"{share:.2f}"}
+
+
+def _summaries(rows: Sequence[Row]) -> list[str]:
     rows = [row for row in rows if row.ratio]
-    if not rows:
-        return []
-    on_gpu = machine["device"] == "cuda" and section == "modules"
-    ratios = [(row.ratio, row.case) for row in rows]
-    lines = [_summary("Against the best peer", ratios, GPU_TARGET if on_gpu else TARGETS[section])]
-    if section == "modules" and not on_gpu and rows[0].mode == "forward + backward":
-        ratios = [(r.values[r.best_peer] / r.values["contract"], r.case) for r in rows]
-        lines.append(_summary("The contract plan alone", ratios, CONTRACT_TARGET))
-    single = [r for r in rows if "torchdiffeq" in r.values and Case.parse(r.case).batch == 1]
-    if single:
-        ratios = [(r.values["torchdiffeq"] / r.values[OURS], r.mode) for r in single]
-        lines.append(_summary("Against torchdiffeq on one trajectory", ratios, Target(None, 100)))
-    return lines
+    comparisons = {
+        "Against the best peer": [(row.ratio, row.case) for row in rows],
+        f"Against {STOCK}": _ratios(rows, OURS, STOCK),
+        "Against torchdiffeq": _ratios(rows, OURS, "torchdiffeq"),
+        f"{ONE_CALL} against JAX": _ratios(rows, ONE_CALL, "jax"),
+    }
+    return [
+        f"{title}: geometric mean {_number(statistics.geometric_mean(r for r, _ in ratios))}x; "
+        f"least {_number(min(ratios)[0])}x, on {min(ratios)[1]}."
+        for title, ratios in comparisons.items()
+        if ratios
+    ]
 
 
-def _summary(title: str, ratios: Sequence[tuple[float, str]], target: Target) -> str:
-    mean, (least, where) = statistics.geometric_mean(r for r, _ in ratios), min(ratios)
-    return (
-        f"{title}: geometric mean {_verdict(mean, target.mean)}; "
-        f"least {_verdict(least, target.floor)} on {where}."
-    )
-
-
-def _verdict(value: float, least: float | None) -> str:
-    if least is None:
-        return f"{_number(value)}x"
-    return f"{_number(value)}x (target {least:g}x, {'met' if value >= least else 'missed'})"
+def _ratios(rows: Sequence[Row], ours: str, peer: str) -> list[tuple[float, str]]:
+    both = [row for row in rows if ours in row.values and peer in row.values]
+    return [(row.values[peer] / row.values[ours], row.case) for row in both]
 
 
 def _efficiency(machine: Machine, row: Row) -> Cells:
     """GFLOP/s, and the share of the FMA or bandwidth limit, whichever allows less."""
-    case, cells = Case.parse(row.case), {}
+    case, cells = parse_case(row.case), {}
+    if not (peak := machine.get(str(case.dtype).removeprefix("torch."))):
+        return cells
     # A backward op recomputes the forward pass, so it is credited with both.
-    backward = "backward" in row.mode or "gradient" in row.mode
+    backward = "backward" in row.mode or "mse" in row.mode
     work = {plan: case.flops(plan, backward) for plan in PLANS[:2] if plan in row.values}
     # The automatic plan is credited with the smaller count, whichever plan it took.
     work = {OURS: min(work.values(), default=case.flops("contract", backward))} | work
-    peak = machine[str(case.dtype).removeprefix("torch.")]
     for name, flops in work.items():
         limit = max(flops / peak, case.traffic(backward) / machine["bandwidth"])
         seconds = row.values[name]

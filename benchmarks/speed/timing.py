@@ -29,7 +29,10 @@ class Contender:
     def once(self) -> list[np.ndarray]:
         with self.context():
             parts = self.answer(self.call())
-        return [np.array(p.detach().cpu().numpy() if torch.is_tensor(p) else p) for p in parts]
+        return [
+            np.array(part.detach().cpu().double().numpy() if torch.is_tensor(part) else part, float)
+            for part in parts
+        ]
 
 
 def check_equal(contender: Contender, expected: Sequence[np.ndarray], tolerance: float) -> None:

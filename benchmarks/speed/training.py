@@ -30,6 +30,9 @@ AGREEMENT = 2e-3
 
 def run(bench: Bench) -> Iterator[Row]:
     for case in bench.cases(CASES):
+        key = ("adam", case, "fit_ode" if case.step else "fit")
+        if bench.earlier(key):
+            continue
         model = case.model(bench.device)
         x, y = case.data(bench.device)
         if case.step:
@@ -39,7 +42,6 @@ def run(bench: Bench) -> Iterator[Row]:
         entered = [_inner_loop(case, model, x, y), *_peers(bench, case, model, x, y)]
         _, *peers = agreeing(entered, AGREEMENT)
         steps = PEER_STEPS if bench.quick else OUR_STEPS
-        key = ("adam", case, "fit_ode" if case.step else "fit")
         row = bench.timed_row(key, [_trainer(case, model, x, y, steps), *peers])
         times = {
             name: t / (steps if name == OURS else PEER_STEPS) for name, t in row.values.items()

@@ -2,17 +2,18 @@
 
 import itertools
 import json
+import platform
 
 import numpy as np
 import pytest
 import torch
 
 from benchmarks.__main__ import SECTIONS, main
-from benchmarks.speed import bench, report
-from benchmarks.speed.bench import OURS, Bench, Row
+from benchmarks.speed import bench, layer_cases, report
+from benchmarks.speed.bench import OURS, Bench, Row, parse_case
 from benchmarks.speed.cases import KINDS, STANDARD, Case, random_cases
-from benchmarks.speed.contenders import Job
-from benchmarks.speed.memory import peak_bytes
+from benchmarks.speed.memory import peak_bytes, resident_growth
+from benchmarks.speed.modules import job_for
 from benchmarks.speed.timing import Contender, agreeing
 
 MACHINE = {"name": "a machine", "torch": "2", "device": "cpu", "notes": []}
@@ -34,13 +35,27 @@ def test_a_missing_peer_is_skipped_and_named(tmp_path, monkeypatch, capsys):
     assert "Skipped jax" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_the_peers_formulations_equal_our_models(kind):
-    ranks = {"tucker": " r2x4x3", "shared": " r2x4x3", "poly": ""}.get(kind, " r4")
-    case = Case.parse(f"{kind} d2 o3 n3{ranks} b9 f64")
-    job = Job(Bench(torch.device("cpu"), ["eager"], 0, True, [], 0, 0), case, backward=True)
+def test_a_resumed_run_keeps_its_rows_and_adds_the_rest(tmp_path):
+    def rows(*options):
+        main(["layers", "--quick", "--out", str(tmp_path), *options])
+        return json.loads((tmp_path / "speed.json").read_text())["rows"]
+
+    (first,) = rows("--minutes=0")
+    assert rows("--resume")[:-1] == [first]
+
+
+RANKS = {"tucker": " r2x4x3", "shared": " r2x4x3", "poly": ""}
+SHAPES = [f"{kind} d2 o3 n3{RANKS.get(kind, ' r4')}" for kind in KINDS]
+SHAPES += ["bilinear d4x2 o3", "full d4x2x3 o3", "factored d4x2x5 o4 r3", "cp d4x2 o3 r5"]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_peers_formulations_equal_our_models(shape):
+    settings = Bench(torch.device("cpu"), ["eager"], 0, True, [], 0, 0)
+    job = job_for(settings, parse_case(f"{shape} b9 f64"), backward=True)
     ours, *peers = (each.once() for each in [*job.ours(), *job.peers(True), *job.others()])
     assert peers
+    assert len(ours[-1]) == 9  # an input's gradient
     for peer in peers:
         for got, expected in zip(peer, ours, strict=True):
             np.testing.assert_allclose(got, expected, rtol=1e-8, atol=1e-10)
@@ -54,14 +69,16 @@ def test_a_peer_with_another_answer_stops_the_run(wrong):
 
 
 def test_cases_read_back_from_their_names():
-    for case in [*STANDARD, *itertools.islice(random_cases(3), 50)]:
-        assert Case.parse(str(case)) == case
+    drawn = [itertools.islice(each(3), 50) for each in (random_cases, layer_cases.random_cases)]
+    for case in itertools.chain(STANDARD, layer_cases.FACTORISED, layer_cases.HALF, *drawn):
+        assert parse_case(str(case)) == case
 
 
 def test_arithmetic_is_counted_as_by_hand():
     # Four outputs, each with 4 maps of 3 x 4, then 81 + 27 + 9 + 3 products down the core.
     assert Case.parse("tucker d4 n4 r3 b1").flops("contract", False) == 2 * 4 * (48 + 120)
-    assert Case.parse("tucker d4 n4 r3 b10").flops("expand", True) == 2 * 10 * 2 * 4 * 70
+    assert Case.parse("tucker d4 n4 r3 b10").flops("expand", True) == 2 * 10 * 3 * 4 * 70
+    assert parse_case("factored d9x2 o5 r3 b1").flops("", False) == 2 * (15 + 27 + 4 + 18)
 
 
 def test_peak_memory_counts_what_is_alive_at_once(device):
@@ -72,12 +89,17 @@ def test_peak_memory_counts_what_is_alive_at_once(device):
     assert peak_bytes(Contender(OURS, call), device) == 3 * 4 * 2**17
 
 
-def test_targets_are_judged_against_the_best_peer_alone():
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it takes glibc and /proc")
+def test_resident_growth_sees_memory_that_is_not_torchs():
+    growth = resident_growth(Contender(OURS, lambda: [np.ones(2**22).sum()]))
+    assert growth == pytest.approx(2**25, rel=0.2)
+
+
+def test_ratios_are_against_the_best_peer_alone():
     times = [{"eager": 90, "jax": 81, "jax expanded": 2}, {"eager": 1.44, "Algorithm 1": 1}]
     rows = [
         Row("modules", str(case), "forward", {OURS: 1} | peers)
         for case, peers in zip(STANDARD, times, strict=False)
     ]
     text = report.markdown(MACHINE, rows)
-    assert "geometric mean 10.8x (target 10x, met)" in text
-    assert f"least 1.44x (target 2x, missed) on {STANDARD[1]}" in text
+    assert f"geometric mean 10.8x; least 1.44x, on {STANDARD[1]}" in text
