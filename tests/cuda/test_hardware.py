@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import tuckerops as tk
-from tests.pytorch.cases import MODELS, build, points, value_and_gradients
+from tests.pytorch.cases import MODELS, Fed, build, points, value_and_gradients
 
 pytestmark = [
     pytest.mark.gpu,
@@ -82,18 +82,39 @@ def test_offsets_past_32_bits():
 
 
 def test_a_model_too_large_for_the_kernels_takes_matrix_products():
-    module, x = tk.PiNet(64, 64, 4, 128, device="cuda"), torch.randn(50, 64, device="cuda")
+    module, x = tk.PiNet(64, 64, 4, 128).cuda().double(), torch.randn(50, 64).cuda().double()
     assert_close(results(module, x, "auto"), results(module, x, "reference"))
     with pytest.raises(RuntimeError, match="does not fit"):
         results(module, x)
 
 
-def test_adam_in_a_graph_takes_the_steps_of_the_cpu():
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: tk.PiNet(3, 2, 3, 200),
+        lambda: tk.TuckerNet(3, 2, 3, 20),
+        lambda: tk.PolyNet(3, 400, 6),
+        lambda: Fed(tk.Bilinear(3, 2, 40), 3, 2),
+    ],
+)
+def test_a_graph_replays_the_wide_plan(make):
+    module, x = make().cuda(), points(3000, device="cuda", dtype=torch.float32)
+    results(module, x, "auto")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = results(module, x, "auto")
+    x.mul_(0.9)
+    graph.replay()
+    assert_close(found, results(module, x, "auto"))
+
+
+@pytest.mark.parametrize("rank", [2, 70], ids=["fused", "wide"])
+def test_adam_in_a_graph_takes_the_steps_of_the_cpu(rank):
     x = torch.rand(600, 3, dtype=torch.float64)
 
     def trained(device):
         torch.manual_seed(0)
-        model = tk.TuckerNet(3, 3, 2, 2).to(device, x.dtype)
+        model = tk.TuckerNet(3, 3, 2, rank).to(device, x.dtype)
         data = x.to(device), (x * x.roll(1, 1)).to(device)
         tk.fit(model, *data, optimizer="adam", steps=500, lr=1e-3, batch_size=300)
         return list(model.parameters())

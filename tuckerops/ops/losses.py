@@ -4,13 +4,14 @@ They work on one flat vector of weights. The loss is the mean of `(scale * error
 broadcasts to the targets; a scale of zero leaves a target out.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from tuckerops.ops import plans
+from tuckerops.ops import plans, wide_cuda
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.methods import method_index
 from tuckerops.ops.reference import training as reference
@@ -94,7 +95,7 @@ def loss_and_gradient(
     """The loss at these flat weights, and its flat gradient. Autograd does not track them."""
     tensors, method, substeps, fused = _arguments(architecture, weights, data)
     if not fused:
-        return reference.loss_and_gradient(architecture, weights, tensors, method, substeps)
+        return _unfused(data)(architecture, weights, tensors, method, substeps)
     with torch.no_grad():
         options = (architecture.code, plans.forced.plan, method, substeps)
         return _loss_and_gradient(weights, tensors, *options)
@@ -120,8 +121,14 @@ def adam_steps(
     options: tuple[Any, ...] = (method, substeps, batch_size, first_batch, *betas, epsilon)
     with torch.no_grad():
         if not fused:
+            options += (_unfused(data),)
             return reference.adam_steps(architecture, *given, *options)
         return _adam_steps(*given, architecture.code, plans.forced.plan, *options)
+
+
+def _unfused(data: Data) -> Callable[..., tuple[Tensor, Tensor]]:
+    wide = isinstance(data, Samples) and plans.goes_wide(data.x)
+    return wide_cuda.loss_and_gradient if wide else reference.loss_and_gradient
 
 
 def _arguments(

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from tuckerops.ops import plans
+from tuckerops.ops import plans, wide_cuda
 from tuckerops.ops.architecture import LIMITS, Architecture
 from tuckerops.ops.monomials import monomial_count
 from tuckerops.ops.precision import computable, without_autocast
@@ -41,8 +41,12 @@ def evaluate(architecture: Architecture, weights: Tensors, x: Tensor) -> Tensor:
             f"got shape {tuple(x.shape)}"
         )
     x, weights, narrow = computable("x", x, weights)
-    run = _EVALUATE if plans.serves(architecture, x, "evaluate") else _reference
-    y = run([x, *weights], architecture.code, plans.forced.plan)
+    if plans.serves(architecture, x, "evaluate"):
+        y = _EVALUATE([x, *weights], architecture.code, plans.forced.plan)
+    elif plans.goes_wide(x):
+        y = wide_cuda.evaluate(architecture, weights, x)
+    else:
+        y = _reference([x, *weights], architecture.code, plans.forced.plan)
     return y if narrow is None else y.to(narrow)
 
 

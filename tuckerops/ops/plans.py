@@ -73,6 +73,11 @@ def serves(
     return _fall_back("this model does not fit the GPU's registers and shared memory")
 
 
+def goes_wide(like: Tensor) -> bool:
+    """Whether a model on samples that no fused kernel serves takes the wide plan on CUDA."""
+    return like.is_cuda and forced.plan == AUTO
+
+
 def _fall_back(reason: str) -> bool:
     if forced.plan != AUTO:
         raise RuntimeError(f"the {PLANS[forced.plan]} plan cannot serve this call: {reason}")

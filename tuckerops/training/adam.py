@@ -10,7 +10,7 @@ from tuckerops import ops
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.losses import AdamState, Data, Quadratic, Samples, adam_steps
 from tuckerops.ops.methods import method_index
-from tuckerops.ops.plans import runs_natively
+from tuckerops.ops.plans import goes_wide, runs_natively
 from tuckerops.training.objective import Objective, shared_loss_and_gradient, taken
 from tuckerops.training.quadratic import quadratic_form
 from tuckerops.training.session import Session
@@ -98,16 +98,16 @@ def _bursts(
     # A graph always starts from the same batch, so it must hold whole passes over the data.
     length = batches * math.ceil(_LEAST_BURST / batches)
     worth_a_graph = state.weights.is_cuda and length <= min(_LONGEST_GRAPH, steps // 3)
-    if worth_a_graph and _is_fused(architecture, data):
+    if worth_a_graph and _can_be_captured(architecture, data):
         return Replay(native), length
     return native, min(10 * _LEAST_BURST, max(_LEAST_BURST, steps // 10))
 
 
-def _is_fused(architecture: Architecture, data: Data) -> bool:
+def _can_be_captured(architecture: Architecture, data: Data) -> bool:
     if isinstance(data, Quadratic):
         return runs_natively(data.anchor)
     if isinstance(data, Samples):
-        return ops.serves(architecture, data.y, "sample_loss")
+        return ops.serves(architecture, data.y, "sample_loss") or goes_wide(data.y)
     return ops.serves(architecture, data.y, "window_loss", method_index(data.method))
 
 

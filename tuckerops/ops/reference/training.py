@@ -1,7 +1,7 @@
 """The losses and Adam. `data` is as the native ops take it: see csrc/bindings/training_ops.cpp."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -51,6 +51,7 @@ def adam_steps(
     beta1: float,
     beta2: float,
     epsilon: float,
+    differentiate: Callable[..., tuple[Tensor, Tensor]] = loss_and_gradient,
 ) -> Tensor:
     weights, mean, mean_square, best, rate_scale = vectors
     best_loss, power1, power2 = scalars
@@ -60,7 +61,7 @@ def adam_steps(
         first = starts[(first_batch + step) % len(starts)]
         rows = slice(first, first + batch_size)
         batch = data if _is_quadratic(data, substeps) else _minibatch(data, rows)
-        losses[step], gradient = loss_and_gradient(architecture, weights, batch, method, substeps)
+        losses[step], gradient = differentiate(architecture, weights, batch, method, substeps)
         improved = losses[step] < best_loss
         best.copy_(torch.where(improved, weights, best))
         best_loss.copy_(torch.where(improved, losses[step], best_loss))
