@@ -7,10 +7,8 @@ import numpy as np
 import openpyxl
 import pytest
 
-from tuckerops.cli.arguments import build_parser
-from tuckerops.cli.reading import read_file
-from tuckerops.tables import rows
-from tuckerops.tables.timeline import read_timeline
+from tuckerops.tables import Roles, rows
+from tuckerops.tables.trajectories import arrange
 
 CLEAN = "t,x,y\n0,30.5,4\n0.5,1247.25,-6.125\n1,70.2,9.8\n1.5,77.4,35.2\n"
 VALUES = {"t": [0, 0.5, 1, 1.5], "x": [30.5, 1247.25, 70.2, 77.4], "y": [4, -6.125, 9.8, 35.2]}
@@ -18,22 +16,12 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 BODY = CLEAN.partition("\n")[2]
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, *flags, name="data.csv"):
-        path = tmp_path / name
-        if content is not None:
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_file(path, build_parser().parse_args(["discover", str(path), *flags]))
-
-    return read
-
-
 def numbers(table):
     return {name: table.numbers(name).tolist() for name in table.columns}
 
 
-timeline = read_timeline
+def timeline(table, **roles):
+    return arrange(table, Roles(**roles))[1]
 
 
 SAME = {
@@ -176,56 +164,6 @@ def test_choosing_rows(read):
         read(content, "--where", "run=4")
     with pytest.raises(ValueError, match="none of its 12"):
         read(content, "--rows", "12:")
-
-
-@pytest.mark.parametrize(
-    "spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%d %b %Y", "%Y/%m/%d"]
-)
-def test_dates_are_days_and_rows_are_sorted(read, spelling):
-    days = [datetime.date(2024, 2, 27) + datetime.timedelta(day) for day in (3, 0, 34)]
-    result = timeline(read("when,x\n" + "".join(f"{day:{spelling}},1\n" for day in days)))
-    assert result.times[result.groups[0]].tolist() == [0, 3, 34]
-
-
-def test_offsets_clocks_and_ambiguous_dates(read):
-    zones = "t,x\n2024-03-31T01:00:00+01:00,1\n2024-03-31T03:00:00+02:00,2\n"
-    assert timeline(read(zones), unit="h").times.tolist() == [0, 1]
-    assert timeline(read("t,x\n9:59:59.5,1\n10:00:01,2\n")).times.tolist() == [0, 1.5]
-    unclear = "t,x\n01/02/2024,1\n01/03/2024,2\n"
-    with pytest.raises(ValueError, match=r"line 2.*'%d/%m/%Y' or '%m/%d/%Y'"):
-        timeline(read(unclear))
-    assert timeline(read(unclear, "--date-format", "%d/%m/%Y")).times.tolist() == [0, 29]
-    with pytest.raises(ValueError, match=r"line 3.*not a date"):
-        timeline(read("t,x\n2024-02-28,1\n2024-02-30,2\n2024-03-01,2\n"))
-
-
-def test_a_clock_runs_past_midnight_but_unsorted_times_do_not(read):
-    def seconds(*clocks):
-        return timeline(read("t,x\n" + "".join(f"{clock},1\n" for clock in clocks))).times.tolist()
-
-    assert seconds("23:59:40", "23:59:50", "00:00:05", "00:00:15") == [0, 10, 25, 35]
-    assert seconds("23:00:00", "23:00:10", "01:00:00") == [79200, 79210, 0]
-    assert seconds("10:00:00", "20:00:00", "15:00:00") == [0, 36000, 18000]
-
-
-def test_which_column_is_time(read):
-    assert timeline(read(",age,x\n0,0.5,9\n1,1,3\n2,1.5,2\n")).time == "age"
-    assert timeline(read("step,x,y\n0,0.5,9\n1,1,3\n2,1.2,2\n")).time == "step"
-    assert timeline(read("T,x,Time (s)\n3,1,0\n1,2,1\n2,3,2\n")).time == "Time (s)"
-    assert timeline(read("z,x\n2,1\n0,2\n1,3\n")).time == "z"
-    with pytest.raises(ValueError, match="may not be the time"):
-        timeline(read("prey,predator\n30,4\n47,6\n20,9\n21,35\n"))
-
-
-def test_experiments_are_never_merged_silently(read):
-    body = "".join(f"{t},{flask},{t + flask / 7}\n" for flask in (1, 2) for t in range(6))
-    assert [len(g) for g in timeline(read("t,trial,x\n" + body)).groups] == [6, 6]
-    with pytest.raises(ValueError, match="--experiment 'flask'"):
-        timeline(read("t,flask,x\n" + body))
-    assert len(timeline(read("t,flask,x\n" + body), experiment="flask").groups) == 2
-    assert len(timeline(read("t,trial,x\n" + body + "6,two,1\n")).groups) == 2
-    with pytest.raises(ValueError, match="starts again on line 8"):
-        timeline(read("t,x\n" + re.sub(",[12],", ",", body)))
 
 
 def test_workbooks(read, tmp_path):

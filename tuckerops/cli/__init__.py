@@ -4,6 +4,7 @@ import importlib
 import io
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
@@ -28,17 +29,25 @@ def main(argv: Sequence[str] | None = None) -> int:
             # Imported late, so that each command loads only the libraries that it uses.
             importlib.import_module(f"tuckerops.cli.commands.{options.command}").run(options)
             sys.stdout.flush()
-    except KeyboardInterrupt:
-        console.error("interrupted")
-        return 130
     except BrokenPipeError:
         # The reader has left, as `head` does. Keep Python's last flush from complaining.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except OSError as error:
-        console.error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        return 1
-    except (ValueError, TypeError, RuntimeError, MemoryError) as error:
-        console.error(str(error) or "out of memory")
-        return 1
+    except (Exception, KeyboardInterrupt) as error:
+        if options.traceback:
+            traceback.print_exc()
+        console.error(_explanation(error))
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
     return 0
+
+
+def _explanation(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return str(error) or "out of memory"
+    if isinstance(error, OSError | ValueError | TypeError | RuntimeError):
+        return str(error)
+    return f"unexpected {type(error).__name__}: {error} (--traceback shows where it arose)"

@@ -1,6 +1,7 @@
 """Every command's options and help."""
 
 import argparse
+import math
 import re
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
@@ -38,6 +39,16 @@ def _row_range(text: str) -> slice:
     return slice(*(end and int(end) for end in match.groups()))
 
 
+def _step(text: str) -> float:
+    try:
+        step = math.prod(float(x) ** n for x, n in zip(text.split("/", 1), (1, -1), strict=False))
+    except (ValueError, ArithmeticError):
+        step = math.nan
+    if not 0 < step < math.inf:
+        raise ArgumentTypeError(f"expected a number above 0, such as 0.5 or 1/30, got {text!r}")
+    return step
+
+
 def _columns(group: Any, option: str, text: str) -> None:
     group.add_argument(option, action="append", metavar="A,B", help=text)
 
@@ -58,8 +69,11 @@ def add_reading(parser: ArgumentParser) -> None:
 
 def _add_timeline(group: Any) -> None:
     add = group.add_argument
-    add("--time", metavar="COLUMN", help="default: one called t, time, date, ..., or the first")
+    add("--time", metavar="A,B", help="default: t, time, date and time, ..., or the first column")
+    add("--step", type=_step, metavar="DT", help="the time between rows, if no column gives it")
     add("--experiment", metavar="COLUMN", help="tells trajectories in one file apart")
+    add("--long", metavar="COLUMN", help="says which variable each row measures, such as species")
+    add("--values", metavar="COLUMN", help="holds the readings of those variables")
     add(
         "--time-unit",
         choices=["s", "min", "h", "day", "year"],
@@ -82,13 +96,17 @@ def _demo(parser: ArgumentParser) -> None:
     parser.set_defaults(plot=Path("rabinovich_fabrikant.png"))
 
 
-def _discover(parser: ArgumentParser) -> None:
+def add_trajectories(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="CSV, text or .xlsx")
     group = parser.add_argument_group("columns (by name, or by position from 1)")
     _add_timeline(group)
     _columns(group, "--states", "the measured variables (default: every other column of numbers)")
     _columns(group, "--inputs", "measured inputs that drive the system")
     _columns(group, "--ignore", "columns to leave out")
+
+
+def _discover(parser: ArgumentParser) -> None:
+    add_trajectories(parser)
     add = parser.add_argument_group("what you know (all optional)").add_argument
     add("--degree", type=_whole(1), help="the highest degree of a term (default: chosen)")
     add("--max-terms", type=_whole(1), metavar="N", help="at most this many terms in all")
@@ -213,6 +231,7 @@ def build_parser() -> ArgumentParser:
         "`tuckerops COMMAND --help` lists a command's options.",
     )
     parser.add_argument("--version", action="version", version=f"tuckerops {version()}")
+    parser.add_argument("--traceback", action="store_true", help=argparse.SUPPRESS)
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     for name, (add_options, summary, examples) in _COMMANDS.items():
         lines = "".join(f"\n  tuckerops {name} {example}".rstrip() for example in examples)
@@ -223,6 +242,12 @@ def build_parser() -> ArgumentParser:
             epilog=f"examples:{lines}" if lines else None,
         )
         add_options(command)
+        command.add_argument(
+            "--traceback",
+            action="store_true",
+            default=argparse.SUPPRESS,
+            help="show where in the code an error arose",
+        )
         operands = {"discover": " FILE...", "simulate": " MODEL", "predict": " MODEL FILE"}
         operands["fit"] = " FILE --target COLUMN"
         command.usage = f"%(prog)s{operands.get(name, '')} [options]"

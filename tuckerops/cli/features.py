@@ -8,7 +8,8 @@ import pandas as pd
 
 from tuckerops.tables import Table
 from tuckerops.tables.cells import MISSING_LABELS, caseless, label
-from tuckerops.tables.timeline import is_row_counter, is_time_name
+from tuckerops.tables.names import TIME, is_named
+from tuckerops.tables.time_column import is_row_counter
 
 _ID_NAME = re.compile(
     r"(?i:(?:.*[\W_])?(?:id|index|idx|key|no|nr|row|uuid)\.?|.*#|column1|unnamed.*)|.*[a-z]I[Dd]"
@@ -56,7 +57,7 @@ def why_not_an_input(table: Table, name: str, alone: bool) -> str | None:
         return "it is empty" if kind == "empty" else "it is constant"
     if len(texts) < 0.95 * len(table):
         return None
-    counts_rows = not alone and not is_time_name(name) and is_row_counter(table, name)
+    counts_rows = not alone and not is_named(name, TIME) and is_row_counter(table, name)
     named_id = _ID_NAME.fullmatch(name) and all(
         label(t).isdecimal() for t in texts - MISSING_LABELS
     )

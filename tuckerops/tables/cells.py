@@ -60,14 +60,18 @@ def is_quantity(text: str) -> bool:
 
 def inert(text: str) -> str:
     """Puts ' before text that a spreadsheet would run as a formula."""
-    runs = text.lstrip(" ").startswith(_FORMULA_STARTS) and not is_number(text)
+    runs = text.lstrip(" ").startswith(_FORMULA_STARTS) and not is_number(text) and text != "-"
     return "'" + text if runs else text
 
 
+def unguarded(text: str) -> str:
+    """Undoes `inert`, and the same guard as other programs write it."""
+    return text[1:] if text[:1] == "'" and text[1:].startswith(_FORMULA_STARTS) else text
+
+
 def tidy(text: str) -> str:
-    """A name or label with single spaces, composed accents, and no ' from `inert`."""
-    text = " ".join(unicodedata.normalize("NFC", text).split())
-    return text[1:] if text.startswith("'") and inert(text[1:]) == text else text
+    """A name or label with single spaces and composed accents."""
+    return unguarded(" ".join(unicodedata.normalize("NFC", text).split()))
 
 
 def label(text: str) -> str:

@@ -8,13 +8,18 @@ import pandas as pd
 
 SECONDS = {"s": 1.0, "min": 60.0, "h": 3600.0, "day": 86400.0, "year": 365.25 * 86400.0}
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*"
 _DATE = re.compile(
     rf"(?:\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|\d{{4}}-\d\d|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}"
     rf"|{_MONTH} (?:\d\d?,? )?\d{{4}})(?:[ T]\d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
-_CLOCK = re.compile(r"\d+:\d\d:\d\d(?:[.,]\d+)?")
+_TIME_OF_DAY = re.compile(r"(\d+):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)?", re.I)
+# 20240131, with or without a time after it.
+_COMPACT = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:\d{4}|\d{6})?")
+_COMPACT_MONTH = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])")
+_COMPACT_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _DAY_FORMATS = [
     *(
         order.replace("/", separator) + year
@@ -32,7 +37,34 @@ def is_date(text: str) -> bool:
 
 
 def is_clock(text: str) -> bool:
-    return _CLOCK.fullmatch(text) is not None
+    """A time of day that can be read in only one way. 8:30 could be minutes and seconds."""
+    match = _TIME_OF_DAY.fullmatch(text)
+    return bool(match and (match[3] or match[4]))
+
+
+def is_time_of_day(text: str) -> bool:
+    return _TIME_OF_DAY.fullmatch(text) is not None
+
+
+def is_compact_date(text: str, or_month: bool) -> bool:
+    return bool(_COMPACT.fullmatch(text) or (or_month and _COMPACT_MONTH.fullmatch(text)))
+
+
+def clock_seconds(text: str) -> float:
+    """Seconds since midnight, or NaN."""
+    if (match := _TIME_OF_DAY.fullmatch(text)) is None:
+        return np.nan
+    hours, minutes, seconds, half = match.groups("")
+    hour = int(hours) % 12 + 12 * (half in "pP") if half else float(hours)
+    return 3600 * hour + 60 * int(minutes) + float(seconds.replace(",", ".") or 0)
+
+
+def month_number(text: str) -> float:
+    return _MONTHS.index(text[:3].lower()) + 1 if re.fullmatch(_MONTH, text, re.I) else np.nan
+
+
+def quarter_number(text: str) -> float:
+    return int(text[1]) if re.fullmatch("[Qq][1-4]", text) else np.nan
 
 
 def _seconds(cells: Sequence[str], date_format: str) -> np.ndarray:
@@ -44,8 +76,9 @@ def date_readings(cells: Sequence[str], date_format: str | None) -> dict[str, np
     """Seconds since 1970 (NaN where unreadable) under each format that reads the most cells."""
     first = next((text for text in cells if is_date(text)), "")
     if date_format is None and is_clock(first):
-        clocks = [text.replace(",", ".") if is_clock(text) else "" for text in cells]
-        return {"clock": np.asarray(pd.to_timedelta(clocks, errors="coerce").total_seconds())}
+        return {"clock": np.array([clock_seconds(text) for text in cells])}
+    if date_format is None and not first:
+        date_format = _COMPACT_FORMATS.get(max(map(len, cells)))
     if date_format is not None or re.match(r"\d{4}", first):
         return {date_format or "ISO8601": _seconds(cells, date_format or "ISO8601")}
 
@@ -57,14 +90,14 @@ def date_readings(cells: Sequence[str], date_format: str | None) -> dict[str, np
         values = np.full(len(cells), np.nan)
         for time in times:
             values = np.fmax(values, _seconds(cells, day + time))
-        readings[day + next((t for t in times if _reads(first, day + t)), "")] = values
+        readings[day + next((t for t in times if reads(first, day + t)), "")] = values
     fewest = min(np.isnan(values).sum() for values in readings.values())
     return {name: values for name, values in readings.items() if np.isnan(values).sum() == fewest}
 
 
-def _reads(text: str, date_format: str) -> bool:
+def reads(text: str, date_format: str) -> bool:
     return not pd.isna(pd.to_datetime(text, format=date_format, errors="coerce"))
 
 
 def _starts_with(text: str, day: str) -> bool:
-    return any(_reads(text, day + time) for time in _TIME_FORMATS)
+    return any(reads(text, day + time) for time in _TIME_FORMATS)

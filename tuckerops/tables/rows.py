@@ -12,14 +12,20 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tuckerops.tables.cells import is_number
+from tuckerops.messages import Note, counted
+from tuckerops.tables.cells import is_number, unguarded
 from tuckerops.tables.dates import is_date
 
 MAX_BYTES = 500_000_000
 SAMPLE_ROWS = 1000
 SEPARATORS = {"tab": "\t", ";": ";", "|": "|", ",": ",", "space": " "}
 
-_COMMENT = re.compile(r"(?:[#%]+|//|```)\s*")
+_OTHER_FORMATS = re.compile(
+    r"(?i)\.(xlsb?|ods|numbers|mat|np[yz]|h5|hdf5?|nc|parquet|feather|pkl|pickle|rds|rdata|sav|dta"
+    r"|json|zip|gz|bz2|xz|pdf|docx?|tk)"
+)
+# A spreadsheet's #N/A and #DIV/0! are cells.
+_COMMENT = re.compile(r"(?!#N/A|#[A-Z/0]+[!?])(?:[#%]+|//|```)\s*")
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*')
 
 
@@ -28,24 +34,32 @@ class Row(NamedTuple):
     cells: list[str]
 
     @property
-    def is_comment(self) -> bool:
+    def filled(self) -> set[int]:
+        """The positions of the cells that are not empty."""
+        return {position for position, text in enumerate(self.cells) if text}
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether it starts as a comment does."""
         return _COMMENT.match(self.cells[0]) is not None
 
-    def uncommented(self, separator: str) -> "Row":
+    def unmarked(self, separator: str) -> "Row":
         first = self.cells[0][len(match[0]) :] if (match := _COMMENT.match(self.cells[0])) else ""
-        lone_marker = not first and separator == " "
+        lone_marker = not first and separator == " " and len(self.cells) > 1
         return Row(self.line, self.cells[1:] if lone_marker else [first, *self.cells[1:]])
 
 
 def read_rows(
-    path: Path, encoding: str, separator: str | None, sheet: str | None
+    path: Path, encoding: str, separator: str | None, sheet: str | None, note: Note
 ) -> tuple[list[Row], str]:
     """The rows that are not blank, and the separator ("" for a workbook)."""
     _check_size(path.stat().st_size)
     if path.suffix.lower() in {".xlsx", ".xlsm"}:
-        return _workbook_rows(path, sheet), ""
-    if path.suffix.lower() in {".xls", ".xlsb", ".ods", ".numbers"}:
-        raise ValueError(f"{path.suffix} files are not supported: save it as .xlsx or .csv")
+        return _workbook_rows(path, sheet, note), ""
+    if _OTHER_FORMATS.fullmatch(path.suffix):
+        raise ValueError(
+            f"{path.suffix} files are not supported: export the table as .csv or .xlsx"
+        )
     lines = _lines(path, encoding)
     if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
         lines[0], separator = "\n", separator or declared[1]
@@ -59,15 +73,18 @@ def _check_size(size: int) -> None:
 
 
 def _lines(path: Path, encoding: str) -> list[str]:
-    advice = "save it as UTF-8, or give --encoding (such as cp1252 or utf-16)"
+    not_text = (
+        f"it is not {encoding} text. If it is a binary file, export the table as .csv or .xlsx; "
+        "if it is text, save it as UTF-8 or give --encoding (such as cp1252 or utf-16)"
+    )
     try:
         text = path.read_text(encoding=encoding)
     except UnicodeError as error:
-        raise ValueError(f"not {encoding} text: {advice}") from error
+        raise ValueError(not_text) from error
     except LookupError as error:
         raise ValueError(f"--encoding {encoding} is unknown") from error
     if "\0" in text:
-        raise ValueError(f"it holds NUL bytes, so it is not {encoding} text: {advice}")
+        raise ValueError(not_text)
     return io.StringIO(text.removeprefix("\ufeff")).readlines()
 
 
@@ -78,7 +95,7 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
     start = 1
     try:
         for record in reader:
-            cells = [cell.strip() for cell in record]
+            cells = [unguarded(cell.strip()) if "'" in cell else cell.strip() for cell in record]
             # An unclosed quote would silently swallow the rows after it.
             if reader.line_num > start and _hides_rows(cells, separator):
                 raise ValueError(f"line {start} opens a quote and does not close it")
@@ -103,8 +120,9 @@ def _find_separator(lines: list[str]) -> str:
     fitting = []
     for separator in SEPARATORS.values():
         rows = [row for line in sample for row in _split([line], separator)]
-        widths = [len(_without_tail(row.cells)) for row in rows if not row.is_comment]
-        raw_widths = [len(row.cells) for row in rows if not row.is_comment]
+        plain = [row for row in rows if not row.is_marked] or rows
+        widths = [len(_without_tail(row.cells)) for row in plain]
+        raw_widths = [len(row.cells) for row in plain]
         if not widths or statistics.median_high(raw_widths[len(widths) // 2 :]) < 2:
             continue
         if separator == " " and _is_one_column(rows):
@@ -133,7 +151,7 @@ def _without_tail(cells: list[str]) -> list[str]:
     return cells[: max((i + 1 for i, cell in enumerate(cells) if cell), default=0)]
 
 
-def _workbook_rows(path: Path, sheet: str | None) -> list[Row]:
+def _workbook_rows(path: Path, sheet: str | None, note: Note) -> list[Row]:
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
@@ -148,7 +166,11 @@ def _workbook_rows(path: Path, sheet: str | None) -> list[Row]:
     tables = [name for name, rows in sheets.items() if sum(len(row.cells) > 1 for row in rows) > 2]
     if len(tables) > 1:
         raise ValueError(f"several sheets hold tables ({', '.join(tables)}): pick one with --sheet")
-    return sheets[tables[0]] if tables else max(sheets.values(), key=len, default=[])
+    sheet = tables[0] if tables else max(sheets, key=lambda name: len(sheets[name]), default="")
+    for name, rows in sheets.items():
+        if rows and name != sheet:
+            note(f"left out the sheet {name!r}, which has {counted(len(rows), 'row')}")
+    return sheets.get(sheet, [])
 
 
 def _sheets(path: Path) -> dict[str, list[Row]]:

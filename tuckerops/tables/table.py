@@ -3,27 +3,21 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from tuckerops.messages import listing
+from tuckerops.messages import Note, counted, listing
 from tuckerops.tables import cells, dates
-from tuckerops.tables.layout import Note, split_table
+from tuckerops.tables.layout import split_table
+from tuckerops.tables.names import TIME, is_named, without_unit
 from tuckerops.tables.rows import SAMPLE_ROWS, SEPARATORS, Row, read_rows
 
 _SLOW_BYTES = 30_000_000
-_NAME_AND_UNIT = re.compile(r"([^()\[\]]*[^()\[\]\s])\s*(?:\([^()]*\)|\[[^\[\]]*\])")
-
-
-def without_unit(name: str) -> str:
-    """Turns `algae (cells/ml)` into `algae`."""
-    match = _NAME_AND_UNIT.fullmatch(name.replace("（", "(").replace("）", ")"))
-    return match[1] if match else name
 
 
 def _loose(name: str) -> str:
@@ -45,7 +39,14 @@ class FileFormat:
 
 @dataclass(frozen=True)
 class Table:
-    """The text of every cell, by column, with each row's line in the file for messages."""
+    """The text of every cell, by column.
+
+    Attributes:
+        lines: each row's line in the file, for messages.
+        remarks: the lines of the comments between the rows.
+        source: the table of the whole file, if this one was taken from it.
+        cell_lines: the lines of a column whose cells were gathered from other rows.
+    """
 
     path: Path
     columns: dict[str, np.ndarray]
@@ -53,6 +54,14 @@ class Table:
     separator: str
     format: FileFormat
     note: Note
+    has_header: bool
+    remarks: list[int]
+    source: "Table | None" = None
+    cell_lines: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def whole(self) -> "Table":
+        return self if self.source is None else self.source
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -60,9 +69,15 @@ class Table:
     def error(self, message: str) -> ValueError:
         return ValueError(f"{self.path}: {message}")
 
+    def leave_out(self, names: Sequence[str], reason: str) -> None:
+        """Tells the user that these columns are not used."""
+        if names:
+            which = "column" if len(names) == 1 else f"{len(names)} columns,"
+            self.note(f"left out {which} {', '.join(map(repr, names))}: {reason}")
+
     def take(self, rows: np.ndarray | slice) -> "Table":
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return replace(self, columns=columns, lines=self.lines[rows])
+        return replace(self, columns=columns, lines=self.lines[rows], source=self.whole)
 
     def select(self, conditions: Iterable[str], rows: slice | None) -> "Table":
         """The rows that meet every COLUMN=VALUE condition, and then a slice of those."""
@@ -80,7 +95,11 @@ class Table:
             table = table.take(chosen)
         if rows is not None and not len(table.lines[rows]):
             raise table.error(f"--rows selects none of its {len(table)} rows")
-        return table if rows is None else table.take(rows)
+        table = table if rows is None else table.take(rows)
+        if len(table) < len(self):
+            left = counted(len(self) - len(table), "row")
+            self.note(f"left out {left} of {len(self):,}, as --where or --rows asks")
+        return table
 
     def lookup(self, wanted: str) -> str | None:
         """The column of this name; failing that, the only one that differs by case or a unit."""
@@ -90,14 +109,14 @@ class Table:
             matches = [name for name in self.columns if simplify(name) == _loose(wanted)]
             if len(matches) == 1:
                 return matches[0]
-        return None
+        # The first name in a file loses a leading # or %, which is taken for a comment mark.
+        first = next(iter(self.columns))
+        return first if wanted[:1] in "#%" and wanted[1:].strip() == first else None
 
     def find(self, wanted: str, option: str) -> str:
         """The column that an option gives by name, or by position from 1."""
-        if (name := self.lookup(wanted)) is not None:
+        if name := self._by_name_or_position(wanted):
             return name
-        if wanted.isdecimal() and 1 <= int(wanted) <= len(self.columns):
-            return list(self.columns)[int(wanted) - 1]
         close = difflib.get_close_matches(wanted, self.columns, n=1)
         hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(self.columns)}"
         raise self.error(f"no column {wanted!r} for {option}; {hint}")
@@ -116,8 +135,19 @@ class Table:
 
     def find_all(self, lists: Iterable[str] | None, option: str) -> list[str]:
         """The columns of a repeatable option, each value a name or a comma-separated list."""
+        return list(dict.fromkeys(self.find(wanted, option) for wanted in self.listed(lists)))
+
+    def listed(self, lists: Iterable[str] | None) -> list[str]:
         parts = [[text] if self.lookup(text) else text.split(",") for text in lists or ()]
-        return list(dict.fromkeys(self.find(p.strip(), option) for part in parts for p in part))
+        return [wanted.strip() for part in parts for wanted in part]
+
+    def find_present(self, lists: Iterable[str]) -> list[str]:
+        """As `find_all`, passing over what the table does not have."""
+        return [name for name in map(self._by_name_or_position, self.listed(lists)) if name]
+
+    def _by_name_or_position(self, wanted: str) -> str | None:
+        in_range = wanted.isdecimal() and 1 <= int(wanted) <= len(self.columns)
+        return self.lookup(wanted) or (list(self.columns)[int(wanted) - 1] if in_range else None)
 
     def kind(self, name: str) -> str:
         """One of number, date, label and empty, by the majority of the filled cells."""
@@ -133,6 +163,23 @@ class Table:
         with_units = all(cells.is_quantity(text) and " " in text for text in sample)
         return "number" if with_units or cells.strip_unit(column.tolist())[1] else "label"
 
+    def holds_dates(self, name: str) -> bool:
+        """Also true of 20240131, and of a column that --date-format reads."""
+        if (kind := self.kind(name)) in {"date", "empty"}:
+            return kind == "date"
+        texts = (text for text in self.columns[name] if not cells.is_missing(text))
+        if self.format.date_format:
+            return dates.reads(next(texts), self.format.date_format)
+        named = is_named(name, TIME) and "time" not in name.lower() and name != "t"
+        return all(dates.is_compact_date(text, or_month=named) for text in texts)
+
+    def converted(self, name: str, convert: Callable[[str], float], problem: str) -> np.ndarray:
+        """Each cell as a number, with NaN where missing. `convert` gives NaN for a faulty cell."""
+        texts = self.columns[name]
+        known = {text: convert(text) for text in cells.filled(set(texts))}
+        self.refuse(name, [np.isnan(known.get(text, 0.0)) for text in texts], problem)
+        return np.array([known.get(text, np.nan) for text in texts], dtype=np.float64)
+
     def labels(self, name: str) -> np.ndarray:
         """Strings, with None where missing."""
         filled = set(self.columns[name]) - cells.MISSING_LABELS
@@ -143,7 +190,7 @@ class Table:
         """Floats, with NaN where missing."""
         texts, unit = cells.strip_unit(self.columns[name].tolist())
         values = cells.parse_numbers(texts, self._decimal_mark(name, texts))
-        self._refuse(name, np.isinf(values), f"is not a finite number: {advice}")
+        self.refuse(name, np.isinf(values), f"is not a finite number: {advice}")
         if unit:
             self.note(f"read {name!r} as numbers in {unit}")
         return values
@@ -153,12 +200,10 @@ class Table:
         texts = self.columns[name].tolist()
         (used, values), *others = dates.date_readings(texts, self.format.date_format).items()
         unread = np.isnan(values) & [not cells.is_missing(text) for text in texts]
-        self._refuse(
-            name, unread, "is not a date like the others: correct it or give --date-format"
-        )
+        self.refuse(name, unread, "is not a date like the others: correct it or give --date-format")
         for other, second in others:
             choice = f"give --date-format '{used}' or '{other}'"
-            self._refuse(name, np.abs(values - second) > 0, f"could be two dates: {choice}")
+            self.refuse(name, np.abs(values - second) > 0, f"could be two dates: {choice}")
         return values
 
     def uses_decimal_commas(self) -> bool:
@@ -170,7 +215,7 @@ class Table:
         """The decimal marks that the file is known to use."""
         if self.format.decimal:
             return {self.format.decimal}
-        return set().union(*(cells.proven_marks(c.tolist()) for c in self.columns.values()))
+        return set().union(*(cells.proven_marks(c.tolist()) for c in self.whole.columns.values()))
 
     def _decimal_mark(self, name: str, texts: Sequence[str]) -> str:
         if self.format.decimal:
@@ -181,22 +226,20 @@ class Table:
         if len(own) == 2:
             unread = {mark: np.isinf(cells.parse_numbers(texts, mark)) for mark in ".,"}
             odd = min(unread.values(), key=np.count_nonzero)
-            self._refuse(name, odd, "does not use the decimal mark of the other cells")
+            self.refuse(name, odd, "does not use the decimal mark of the other cells")
         marks = own or self._decimal_marks
         if len(marks) == 1:
             return next(iter(marks))
         unclear = [cells.is_number(text) and ("," in text or "." in text) for text in texts]
-        self._refuse(
+        self.refuse(
             name, unclear, "could be thousands or decimals: give --decimal . or --decimal ,"
         )
         return "."
 
-    def _refuse(self, name: str, faulty: np.ndarray | list[bool], problem: str) -> None:
+    def refuse(self, name: str, faulty: np.ndarray | list[bool], problem: str) -> None:
         if len(rows := np.flatnonzero(faulty)):
-            text = self.columns[name][rows[0]]
-            raise self.error(
-                f"line {self.lines[rows[0]]}, column {name!r}: {text[:60]!r} {problem}"
-            )
+            text, line = self.columns[name][rows[0]], self.cell_lines.get(name, self.lines)[rows[0]]
+            raise self.error(f"line {line}, column {name!r}: {text[:60]!r} {problem}")
 
 
 def read_table(path: Path, given: FileFormat, note: Note) -> Table:
@@ -205,14 +248,15 @@ def read_table(path: Path, given: FileFormat, note: Note) -> Table:
         note(f"reading {size / 1e6:,.0f} MB from {path}")
     try:
         separator = SEPARATORS.get(given.separator or "")
-        rows, separator = read_rows(path, given.encoding, separator, given.sheet)
-        header, data = split_table(rows, separator, given.header, note)
+        rows, separator = read_rows(path, given.encoding, separator, given.sheet, note)
+        header, data, remarks = split_table(rows, separator, given.header, note)
         if header is None and not given.names:
             note(f"found no header in {path}, so its columns are called column1, column2, ...")
         columns = _named_columns(header, data, separator, given.names)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
-    return Table(path, columns, np.array([row.line for row in data]), separator, given, note)
+    lines, named = np.array([row.line for row in data]), bool(header or given.names)
+    return Table(path, columns, lines, separator, given, note, named, [r.line for r in remarks])
 
 
 def _named_columns(

@@ -13,7 +13,7 @@ from tuckerops.cli.features import read_frame, respelled
 from tuckerops.cli.outputs import check_outputs, write_table
 from tuckerops.cli.reading import read_file
 from tuckerops.cli.scores import metric_name, score
-from tuckerops.messages import listing
+from tuckerops.messages import counted, listing
 from tuckerops.tables import Table
 
 Estimator = tk.CSIDRegressor | tk.CSIDClassifier
@@ -59,6 +59,9 @@ def _inputs(model: Estimator, table: Table) -> pd.DataFrame:
     names = [column.name for column in model.columns_]
     pairs = zip(table.require(names, "the model"), model.columns_, strict=True)
     nominal = {found: column.categories is not None for found, column in pairs}
+    targets = list(map(table.lookup, model.target_names_))
+    if others := [repr(name) for name in table.columns if name not in {*nominal, *targets}]:
+        note(f"the model does not use {counted(len(others), 'column')}: {', '.join(others)}")
     x = read_frame(table, nominal, "the model takes numbers here").set_axis(names, axis="columns")
     for column in model.columns_:
         if column.categories is not None:

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +12,11 @@ import torch
 import tuckerops as tk
 from tuckerops.cli.console import note, show_json
 from tuckerops.cli.outputs import check_outputs, write_figure, write_table
-from tuckerops.cli.reading import in_order, named_values, read_file
+from tuckerops.cli.reading import column_roles, in_order, named_values, read_file
 from tuckerops.discovery import Discovery
 from tuckerops.messages import listing
 from tuckerops.nn.base import PolynomialModule
-from tuckerops.tables.timeline import read_timeline
+from tuckerops.tables.trajectories import arrange, note_unused
 
 DEFAULT_POINTS = 1001
 MAX_VALUES = 50_000_000
@@ -141,10 +141,16 @@ def _run_of_file(system: System, options: Namespace) -> Run:
     if (options.start_time, options.until, options.points) != (None, None, None):
         raise ValueError("--data gives the times: pick them with --rows, not --until or --points")
     table = read_file(options.data, options)
+    # Here --inputs gives values, and the model says which columns it needs.
+    roles = replace(
+        column_roles(options),
+        states=list(filter(None, map(table.lookup, system.states))),
+        inputs=list(filter(None, map(table.lookup, system.inputs))),
+    )
+    table, timeline = arrange(table, roles, system.time_unit)
     inputs = [] if options.inputs else table.require(system.inputs, "the model")
     states = [table.lookup(name) for name in system.states]
-    given = options.time, options.experiment, options.time_unit
-    timeline = read_timeline(table, *given, [*inputs, *filter(None, states)], system.time_unit)
+    note_unused(table, timeline, [*states, *inputs])
     if timeline.unit and not (system.time_unit or options.time_unit):
         raise table.error(f"{timeline.time!r} holds dates: give the equations' --time-unit")
     if len(timeline.groups) > 1:
