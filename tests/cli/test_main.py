@@ -40,6 +40,7 @@ def test_the_manual_s_commands_parse():
         ("discover", "FILE"),
         ("discover a.csv --degree two", "--degree"),
         ("discover a.csv --rows 5", "START:STOP"),
+        ("discover a.csv --step 0", "above 0"),
         ("discover absent.csv", "absent.csv: No such file"),
         ("discover .", "Is a directory"),
         ("demo --plot nowhere/rf.png", "no folder nowhere"),
@@ -62,6 +63,14 @@ def test_ctrl_c(cli, monkeypatch):
 
     monkeypatch.setattr(tk.ops, "build_info", interrupt)
     assert cli.run("info") == (130, "", "tuckerops: error: interrupted\n")
+
+
+def test_a_traceback_on_request(cli, monkeypatch):
+    monkeypatch.setattr(tk.ops, "build_info", lambda: {}["cuda"])
+    assert "unexpected KeyError: 'cuda' (--traceback" in cli.refuses("info")
+    for arguments in (["info", "--traceback"], ["--traceback", "info"]):
+        outcome = cli.run(*arguments)
+        assert (outcome.status, "in <lambda>" in outcome.err) == (1, True)
 
 
 def test_long_work_reports_to_a_log(capsys, monkeypatch):

@@ -81,7 +81,10 @@ def test_columns_are_matched_by_name(cli, model):
 
 
 def test_its_own_output_can_be_read_again(cli, model):
-    first = cli.ok("predict", model, write(timber(30, 1)), "--out", "once.csv", "--json").json
+    new = timber(30, 1).astype(object)[["wood", "span (m)", "sag"]]
+    new.iloc[:3, 0], new.iloc[3:6, 1] = ["%", "# 2", "-oak"], ["-", "--", "-nan"]
+    first = cli.ok("predict", model, write(new), "--out", "once.csv", "--json").json
+    assert len(first["predictions"]["sag"]) == 30
     assert cli.ok("predict", model, "once.csv", "--json").json == first
     assert list(table(cli.ok("predict", model, "once.csv")))[-1] == "predicted sag_"
 

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable
 from itertools import pairwise
 
-from tuckerops.tables.cells import MISSING_LABELS, is_missing, is_number, is_quantity
+from tuckerops.tables.cells import MISSING_LABELS, filled, is_missing, is_number, is_quantity
 from tuckerops.tables.dates import is_date
 from tuckerops.tables.names import TIME, is_named
 from tuckerops.tables.rows import SAMPLE_ROWS, Row
@@ -38,13 +38,14 @@ class Body:
         ] or rows
         late = plain[len(plain) // 2 :]
         self.width = statistics.mode(max(row.filled) + 1 for row in late)
+        self.widest = max(self.width, statistics.mode(len(row.cells) for row in late))
         columns = [[r.cells[j] for r in late if j < len(r.cells)] for j in range(self.width)]
         self.used = {j for j, cells in enumerate(columns) if 2 * sum(map(bool, cells)) > len(late)}
         columns[0] = [row.cells[0] for row in late if not row.is_marked]
         self.numeric = {
             j
             for j, cells in enumerate(columns)
-            if 2 * sum(map(is_value, cells)) > sum(not is_missing(text) for text in cells)
+            if 2 * sum(map(is_value, cells)) >= max(1, len(filled(cells)))
         }
         self._labels = {
             (j, row.cells[j])
@@ -103,7 +104,7 @@ def find_header(rows: list[Row], body: Body, separator: str) -> Row | None:
     short = [
         names
         for names in (as_header(row, separator) for row in above if row not in full)
-        if body.is_words(names) and 2 <= len(names.filled) <= body.width
+        if body.is_words(names) and 2 <= len(names.filled) <= body.widest
     ]
     if len(short) > 1 and body.gives_units(short[-1], short[-2]):
         short.pop()
@@ -142,7 +143,7 @@ def _likeliest(candidates: list[Row], rows: list[Row], body: Body) -> Row:
         return gap.get(row.line, 1) <= gap.get(candidates[-1].line, 1)
 
     def has_distinct_names(row: Row) -> bool:
-        return len({row.cells[j] for j in row.filled}) == len(row.filled) <= body.width
+        return len({row.cells[j] for j in row.filled}) == len(row.filled) <= body.widest
 
     def names_all(row: Row) -> bool:
         return body.used <= row.filled
