@@ -70,3 +70,9 @@ def test_what_is_unclear_is_refused(runs):
 def test_a_faulty_reading_is_reported_on_its_own_line(runs):
     with pytest.raises(ValueError, match="line 7, column 'b': '<1'"):
         runs("t,species,n\n0,a,1\n1,a,3\n2,a,4\n0,b,7\n1,b,9\n2,b,<1\n")
+
+
+def test_case_tells_variables_apart_only_where_it_must(runs):
+    data = runs("t,species,n\n1,S,3\n0,Hare,5\n0,S,1\n0,s,2\n1,s,4\n1,hare,6\n2,hare,7\n")
+    assert list(data.states) == ["S", "hare", "s"]
+    np.testing.assert_equal(data.y[0], [[1, 5, 2], [3, 6, 4], [np.nan, 7, np.nan]])

@@ -1,5 +1,6 @@
 """Files with one row for each reading, such as `time, species, count`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tuckerops.messages import counted, listing
-from tuckerops.tables.cells import is_missing
+from tuckerops.tables.cells import caseless, is_missing
 from tuckerops.tables.names import PERHAPS_VARIABLE, TIME, VALUE, VARIABLE, is_named
 from tuckerops.tables.table import Table
 from tuckerops.tables.time_column import is_row_index
@@ -42,7 +43,9 @@ def widened(
     """The same readings with a column for each variable and a row for each time."""
     rows = np.concatenate(timeline.groups)
     run = np.repeat(np.arange(len(timeline.groups)), list(map(len, timeline.groups)))
-    codes, names = pd.factorize(table.labels(variable)[rows])
+    codes, names = _variables(
+        table, variable, rows, list(zip(run, timeline.times[rows], strict=True))
+    )
     keys = pd.DataFrame({"run": run, "time": timeline.times[rows], "variable": codes})
     # The second reading of a variable at one time goes in a second row.
     keys["repeat"] = keys.groupby(list(keys)).cumcount()
@@ -78,6 +81,27 @@ def widened(
     wide = replace(long, columns=kept, lines=long.lines[firsts], cell_lines=lines)
     groups = np.split(np.arange(len(firsts)), np.flatnonzero(np.diff(run[firsts])) + 1)
     return wide, replace(timeline, times=timeline.times[rows[firsts]], groups=groups)
+
+
+def _variables(
+    table: Table, variable: str, rows: np.ndarray, moments: list[tuple[int, float]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's variable as a number, and their names in the file's order.
+
+    `Hare` is `hare` mistyped, unless both are read at one moment, as `S` and `s` might be.
+    """
+    labels = table.labels(variable)[rows]
+    spellings: dict[str, list[str]] = {}
+    for name, _ in Counter(labels).most_common():
+        spellings.setdefault(caseless(name), []).append(name)
+    for usual, *others in spellings.values():
+        for other in others:
+            own = {moments[row] for row in np.flatnonzero(labels == other)}
+            if own.isdisjoint(moments[row] for row in np.flatnonzero(labels == usual)):
+                table.note(f"read {other!r} as {usual!r} in column {variable!r}")
+                labels[labels == other] = usual
+    names = pd.unique(labels[np.argsort(rows)])
+    return pd.Index(names).get_indexer(labels), names
 
 
 def _shared(cells: np.ndarray, places: np.ndarray, count: int) -> np.ndarray | None:
