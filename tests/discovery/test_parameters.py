@@ -102,6 +102,16 @@ def test_a_capacity_that_is_never_felt_may_have_either_sign(seed):
     assert result.parameters["K"] == pytest.approx(r / s, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    "form", ["-k*x + a*u*x", "-k/m*x + a*u*x", "-k*x + a^2*u*x", "-k*x + (a + 0.01/a)*u*x"]
+)
+def test_terms_that_a_steady_input_cannot_tell_apart_stay_small(form):
+    result = tk.discover(T, noisy(np.exp(-0.3 * T), 0.02), u=np.full_like(T, 2), equations=[form])
+    assert result.polynomial([1, 2]) == pytest.approx(-0.3, rel=0.02)
+    assert np.abs(result.polynomial.coefficients).max() < 1
+    assert any(note.startswith("The data do not determine k") for note in result.notes)
+
+
 def relaxation(a, leak):
     return lambda x, y: [a * (y - x**3 / 3 + x), -x / a - leak * y]
 

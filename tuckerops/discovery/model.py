@@ -23,7 +23,7 @@ _MOST_HALVINGS = 100
 
 
 class Structure:
-    """What is settled before the search: the candidates, and the equations that were given."""
+    """What all the models of one search share: the given equations and the candidate terms."""
 
     def __init__(self, series: Series, equations: Equations, degree: int) -> None:
         self.states, self.variables = series.states, len(series.scale)
@@ -71,7 +71,10 @@ class Structure:
         return self.degrees[terms // self.states]
 
     def complexity(self, terms: np.ndarray) -> np.ndarray:
-        """Twice the prior log odds against each term: a few of each degree, and fewer when high."""
+        """The price of choosing each term: twice the prior log odds against it.
+
+        It grows with the term's degree, and with the number of candidates of that degree.
+        """
         degrees = np.maximum(self.term_degrees(terms), 1)
         rivals = np.bincount(self.degrees)[degrees] * len(self.open_rows)
         return 2 * np.log(rivals) + 2 * degrees

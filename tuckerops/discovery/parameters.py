@@ -29,33 +29,44 @@ def first_model(
     if combinations.free.all():
         return plain
     regression = Regression(series, weak_form(plain), series.smooth, series.noise, process_noise)
-    parameters = combinations.closest(*_least_squares(plain, regression))
+    parameters = combinations.closest(*_least_squares(plain, regression.sums()))
     return replace(plain, parameters=combinations.to_unknowns(parameters), anchor=parameters)
 
 
-def _least_squares(plain: Model, regression: Regression) -> tuple[np.ndarray, ...]:
+def _least_squares(plain: Model, sums: np.ndarray) -> tuple[np.ndarray, ...]:
     """The sum of squares in the combinations, as `Combinations.closest` takes it."""
     count = len(plain.parameters)
     # With the other unknowns first, the triangle's last block has them eliminated.
-    triangle = Triangle.of(np.roll(regression.design, -count, axis=0), regression.residual)
+    order = np.r_[np.roll(np.arange(len(plain.unknowns)), -count), -1]
+    triangle = Triangle.of_sums(sums[np.ix_(order, order)])
     norms, best = triangle.norms[-count:], plain.parameters + triangle.step()[-count:]
     return triangle.matrix[-count:, -count:] * norms, best, np.abs(best) + 1 / norms
 
 
-def out_of_reach(series: Series, fit: Estimate) -> dict[str, Held]:
-    """Parameters to hold still, because the best fit needs what they cannot give, like k^2 < 0."""
+def within_reach(series: Series, fit: Estimate) -> tuple[Estimate, dict[str, Held]]:
+    """Deals with a fit that needs what no parameters can give, such as k^2 < 0.
+
+    Returns a fit as good that they can give, or else the parameters to hold for a new fit.
+    """
     model, equations = fit.model, fit.model.structure.equations
     combinations = equations.combinations
     reached = combinations.solve(model.combinations[0], model.structure.faint)[1]
     if reached and (combinations.free.all() or fit.pending < _NEGLIGIBLE**2):
-        return {}
+        return fit, {}
     plain = replace(model, parameters=model.combinations[0], anchor=None)
     defects = shooting_defects(
         series, plain, fit.path, choose_substeps(series, plain, fit.path, fit.noise)
     )
-    metric, best, sizes = _least_squares(
-        plain, Regression(series, defects, fit.path, fit.noise, fit.process_noise)
-    )
+    sums = Regression(series, defects, fit.path, fit.noise, fit.process_noise).sums()
+    metric, best, sizes = _least_squares(plain, sums)
+    parameters = combinations.closest(metric, best, sizes)
+    # Where the data cannot tell terms apart, one of them can take over what another cannot give.
+    shift = combinations.values(parameters) - plain.parameters
+    gram = sums[: len(shift), : len(shift)]
+    if shift @ gram @ shift < _NEGLIGIBLE**2 and shift**2 @ gram.diagonal() > 1:
+        anchor = None if model.anchor is None else parameters
+        moved = replace(model, parameters=combinations.to_unknowns(parameters), anchor=anchor)
+        return replace(fit, model=moved), {}
 
     def misses(parameters: np.ndarray) -> np.ndarray:
         return metric @ (combinations.values(parameters) - best)
@@ -65,7 +76,6 @@ def out_of_reach(series: Series, fit: Estimate) -> dict[str, Held]:
         slopes = metric @ combinations.at(parameters)[1]
         return np.nan_to_num(np.abs(misses(parameters) @ slopes) / np.hypot.reduce(slopes))
 
-    parameters = combinations.closest(metric, best, sizes)
     held: list[int] = []
     strongest = pulls(parameters).max()
     least = _NEGLIGIBLE * (1.0 if reached else min(1.0, strongest))
@@ -83,7 +93,7 @@ def out_of_reach(series: Series, fit: Estimate) -> dict[str, Held]:
         moves = metric @ (combinations.evaluate(trials) - combinations.values(parameters)[:, None])
         return float(changes.min(where=np.hypot.reduce(moves) >= 1, initial=np.inf))
 
-    return {equations.parameters[j]: Held(float(parameters[j]), stderr(j)) for j in held}
+    return fit, {equations.parameters[j]: Held(float(parameters[j]), stderr(j)) for j in held}
 
 
 def parameter_estimates(

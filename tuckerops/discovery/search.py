@@ -8,7 +8,7 @@ import numpy as np
 from tuckerops.discovery.continuation import climb, find_equations, forecast_costs, opening
 from tuckerops.discovery.equations import Equations
 from tuckerops.discovery.model import Structure
-from tuckerops.discovery.parameters import out_of_reach
+from tuckerops.discovery.parameters import within_reach
 from tuckerops.discovery.selection import LOOSE, Choice, Progress, Selector
 from tuckerops.estimation.fitting import Estimate, polish, refine
 from tuckerops.estimation.validation import Trials, is_white
@@ -74,7 +74,8 @@ class Search:
         fit = choice.fit if sample is series else _on_all_data(series, choice.fit)
         fit = polish(series, fit)
         structure.check_range(fit.model.terms)
-        if held := out_of_reach(series, fit):
+        fit, held = within_reach(series, fit)
+        if held:
             return replace(self, equations=self.equations.holding(held))(data)
         return Outcome(series, fit, selector, choice)
 

@@ -104,8 +104,9 @@ class Survey:
         step = -model.unknowns
         step[columns] = 0.0
         dropped = triangle.matrix @ (step * triangle.norms) + triangle.target
-        step[columns] = Triangle.of(triangle.matrix[:, columns].T, dropped).step()
-        step[columns] /= triangle.norms[columns]
+        # The normal equations' larger ridge keeps terms that the data cannot tell apart small.
+        rows = np.column_stack([triangle.matrix[:, columns], dropped])
+        step[columns] = Triangle.of_sums(rows.T @ rows).step() / triangle.norms[columns]
         _, move = self._regression.after(step)
         model = model.moved(step).narrowed(np.array(subset, dtype=int))
         return Estimate(model, self._fit.path + move, self.noise, self._fit.process_noise)
