@@ -245,7 +245,7 @@ class CSIDEstimator(BaseEstimator):
             "bias": chosen.bias.mean(axis=0),
             "shares": np.delete(chosen.shares, np.cumsum(np.add(chosen.grid.sizes, 1)) - 1),
         }
-        module.load_state_dict({name: torch.tensor(w) for name, w in weights.items()}, strict=False)
+        module.load_state_dict({name: torch.tensor(w, device="cpu") for name, w in weights.items()}, strict=False)
         return module
 
     def encode(self, X: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tuckerops.csid.chains import CHAINS, Chain, SamplingChain
+from tuckerops.csid.chains import CHAINS, SamplingChain
 from tuckerops.csid.data import Rows
 from tuckerops.csid.levels import Grid, fit_levels
 from tuckerops.csid.settings import Recipe, Setting
@@ -18,6 +18,7 @@ from tuckerops.ops.csid import first_rows, refresh
 _DRAWS = 16  # kept from each sampling chain; more would only make the model larger
 _BURN_IN = 0.4
 _TAIL = 0.2  # of the targets, at each end
+_ACCURATE = 0.1  # the relative error below which a model may predict further out
 _CHUNK = 1 << 17  # products formed at a time, which then stay in the cache
 _MAX_SCRATCH = 1 << 28  # numbers in one mode's banded system
 
@@ -36,18 +37,14 @@ class Start:
 
     def products(self, position: np.ndarray, modes: slice = slice(None)) -> Tensor:
         """[rows, draws, padded rank]: the Hadamard products over those modes."""
-        table = (
-            torch.tensor(self.table)
-            if not self.table.flags.writeable
-            else torch.from_numpy(self.table)
-        )
+        table = torch.from_numpy(np.require(self.table, requirements="W"))
         offsets = torch.from_numpy(first_rows(self.grid.sizes)[:-1][modes])
-        at = torch.tensor(position[:, modes], dtype=table.dtype)
+        at = torch.tensor(position[:, modes], dtype=table.dtype, device="cpu")
         return refresh(table.flatten(1), offsets, at).unflatten(1, table.shape[1:])
 
     def answer(self, products: Tensor, classify: bool) -> np.ndarray:
         """[rows, outputs]: the mean over the draws of the value or of the probability."""
-        scores = products.double().transpose(0, 1) @ torch.tensor(self.output).mT
+        scores = products.double().transpose(0, 1) @ torch.tensor(self.output, device="cpu").mT
         values = np.clip(scores.numpy() + self.bias[:, None], *self.bounds)
         return (_probabilities(values) if classify else values).mean(axis=0)
 
@@ -76,7 +73,8 @@ def predict(starts: Sequence[Start], x: np.ndarray, classify: bool) -> np.ndarra
 class Outcome:
     start: Start
     objective: list[float]  # after each sweep of least squares
-    stiffness: np.ndarray | None  # what sampling learnt of each input
+    stiffness: np.ndarray | None = None  # what sampling learnt of each input
+    noise: float = 1.0  # what sampling left unexplained, over the target's deviation
 
 
 def _grid(rows: Rows, setting: Setting, recipe: Recipe, rng: np.random.Generator) -> Grid:
@@ -94,26 +92,23 @@ def _grid(rows: Rows, setting: Setting, recipe: Recipe, rng: np.random.Generator
     return grid
 
 
-def _draw(chain: Chain) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return (
-        chain.table.to("cpu", chain.dtype, copy=True).numpy(),
-        chain.output * chain.scale[:, None],
-        chain.bias * chain.scale + chain.mean,
-    )
+def bounds(rows: Rows, error: float) -> np.ndarray:
+    """[2, outputs]: the range to clip each draw to, so that one wild draw cannot spoil the mean.
 
-
-def _bounds(rows: Rows, sampling: bool) -> np.ndarray:
-    """Far from the data a draw is a product of guesses, and one wild draw would spoil the mean.
-
-    The margin follows each tail's length, so there is none where the target piles up at a limit.
+    The margin past the targets follows each tail's length, so there is none where they pile up at
+    a limit. It widens as the model's relative `error` falls: an exact model needs no clipping.
     """
-    if rows.classify or not sampling:
-        return np.outer([-np.inf, np.inf], np.ones(rows.y.shape[1]))
     least, low, high, most = np.quantile(rows.y, [0, _TAIL, 1 - _TAIL, 1], axis=0)
-    below, above = np.minimum([low - least, most - high], (most - least) / 2)
+    margins = np.minimum([low - least, most - high], (most - least) / 2)
+    below, above = margins * max(1, _ACCURATE / error)
     return np.stack([least - below, most + above])
 
 
+def unbounded(outputs: int) -> np.ndarray:
+    return np.outer([-np.inf, np.inf], np.ones(outputs))
+
+
+@torch.inference_mode()
 def run_start(
     rows: Rows,
     setting: Setting,
@@ -128,7 +123,7 @@ def run_start(
     chain = CHAINS[recipe.method](rows, grid, setting, rng, recipe.device)
     sampler = chain if isinstance(chain, SamplingChain) else None
     if sampler and stiffness is not None:
-        sampler.stiffness = stiffness.copy()
+        sampler.stiffness = torch.tensor(stiffness, device=recipe.device)
     last, settled = recipe.sweeps - 1, int(_BURN_IN * recipe.sweeps)
     kept = set(np.linspace(last, settled, _DRAWS if sampler else 1).round().astype(int).tolist())
     draws, objective = [], []
@@ -141,9 +136,23 @@ def run_start(
         if not sampler:
             objective.append(chain.objective())
         if sweep in kept:
-            draws.append(_draw(chain))
-    tables, outputs, biases = zip(*draws, strict=True)
-    arrays = np.stack(tables, axis=1), np.stack(outputs), np.stack(biases)
-    shares = chain.design.shares.to("cpu", chain.dtype).numpy()
-    start = Start(grid, *arrays, _bounds(rows, bool(sampler)), shares, setting.rank)
-    return Outcome(start, objective, sampler.stiffness if sampler else None)
+            state = chain.table.to(chain.dtype), chain.output, chain.bias, chain.deviation
+            draws.append([part.clone() for part in state])
+    table, output, bias, deviation = (_stacked(parts) for parts in zip(*draws, strict=True))
+    noise = float(np.sqrt(np.mean(deviation**2)))
+    start = Start(
+        grid,
+        np.ascontiguousarray(table.swapaxes(0, 1)),
+        output * chain.scale[:, None],
+        bias * chain.scale + chain.mean,
+        bounds(rows, noise) if sampler and not rows.classify else unbounded(rows.y.shape[1]),
+        chain.design.shares.to("cpu", chain.dtype).numpy(),
+        setting.rank,
+    )
+    if sampler:
+        return Outcome(start, [], sampler.stiffness.cpu().numpy(), noise)
+    return Outcome(start, _stacked(objective).tolist())
+
+
+def _stacked(tensors: Sequence[Tensor]) -> np.ndarray:
+    return torch.stack(list(tensors)).cpu().numpy()

@@ -53,8 +53,8 @@ def sweep(
 
 def _penalty(bands: Tensor, ridge: Tensor, smooth: Tensor) -> Tensor:
     levels = len(bands)
-    above = sum(bands[:, away].diag(away)[:levels, :levels] for away in (1, 2))
-    stiffness = bands[:, 0].diag() + above + torch.as_tensor(above).T
+    above = bands[:, 1].diag(1)[:levels, :levels] + bands[:, 2].diag(2)[:levels, :levels]
+    stiffness = bands[:, 0].diag() + above + above.T
     return torch.kron(stiffness.contiguous(), smooth.diag()) + ridge.repeat(levels).diag()
 
 
