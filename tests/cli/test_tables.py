@@ -51,7 +51,7 @@ def test_the_held_out_error_stands_beside_the_baselines(cli):
     frame.loc[5, "sag"] = np.nan
     outcome = cli.ok("fit", write(frame), "--target", "SAG", *QUICK, "--json", "--plot", "f.png")
     report, scores = outcome.json, outcome.json["holdout"]["scores"]
-    assert (report["rows"], report["holdout"]["rows"]) == (199, 40)
+    assert (report["rows"], report["holdout"]["rows"]) == (199, 41)  # 40, and one's copy
     assert (report["inputs"], report["nominal"]) == (["span (m)", "wood"], ["wood"])
     assert scores["CSID"]["sag"] < 0.05 < 0.5 < scores["linear regression"]["sag"]
     assert scores["mean"]["sag"] == pytest.approx(frame["sag"].std(), rel=0.3)
@@ -65,6 +65,14 @@ def test_held_out_rows_are_not_trained_on(cli):
     text = cli.ok("fit", write(frame), "--target", "sag", *QUICK).out
     assert "RMSE for sag, on 40 held-out rows" in text
     assert float(text.partition("CSID")[2].split()[0]) > 0.6
+
+
+def test_copies_of_held_out_rows_are_not_trained_on(cli):
+    frame = timber(100, 0).assign(sag=np.random.default_rng(1).normal(size=100))
+    copies = frame[["span (m)", "wood", "sag"]].loc[np.tile(frame.index, 4)]
+    holdout = cli.ok("fit", write(copies), "--target", "sag", *QUICK, "--json").json["holdout"]
+    assert holdout["rows"] == 80
+    assert holdout["scores"]["CSID"]["sag"] > 0.9 * holdout["scores"]["mean"]["sag"]
 
 
 def test_columns_are_matched_by_name(cli, model):

@@ -10,6 +10,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from torch.overrides import TorchFunctionMode
 
 import tuckerops as tk
 
@@ -87,12 +88,140 @@ def test_an_array_of_text_keeps_its_labels_and_reads_its_numbers(table):
 
 
 @pytest.mark.parametrize(
+    ("trained", "asked"),
+    [
+        ([0.1, 0.7], np.float32([0.1, 0.7])),
+        (np.float32([0.1, 0.7]), [0.1, 0.7]),
+        ([0.3, 0.7], [0.1 + 0.2, "0.70"]),
+        ([123456789, 223456789], np.float32([123456789, 223456789])),
+        ([False, True], [0, 1]),
+        ([0, 1], [False, True]),
+        (["FALSE", "TRUE"], [False, True]),
+        (["007", "012"], [7, 12]),
+        (["2020-01-01", "2021-01-01"], pd.to_datetime(["2020-01-01", "2021-01-01"])),
+        (["oak", "ash"], ["oak ", " ash"]),
+    ],
+    ids=str,
+)
+def test_a_label_is_known_in_another_type(trained, asked):
+    model = regressor(nominal="a", sweeps=1).fit(pd.DataFrame({"a": trained}), [0, 1])
+    expected = model.encode(pd.DataFrame({"a": trained}))
+    assert_array_equal(model.encode(pd.DataFrame({"a": asked})), expected)
+    assert sorted(expected[:, 0]) == [0, 1]
+
+
+def test_a_neighbouring_identifier_is_unknown():
+    model = regressor(nominal=0, sweeps=1).fit([[2**24], [5]], [0, 1])
+    assert np.isnan(model.encode([[2**24 + 1]])).all()
+
+
+@pytest.mark.parametrize("mark", ["?", " N/A", "", None])
+@pytest.mark.parametrize(("name", "dtype"), [("size", object), ("size", str), ("day", str)])
+def test_measurements_stored_as_text_are_measurements(name, dtype, mark, table):
+    clean = table[0][[name]].iloc[:60].set_axis([0, 1] * 30)
+    text = clean.astype(dtype).astype(object)
+    clean.iloc[3], text.iloc[3] = None, mark
+    model = regressor(sweeps=1).fit(text, table[1][:60].to_numpy())
+    assert model.columns_[0].kind == {"size": "numbers", "day": "dates"}[name]
+    assert_allclose(model.encode(text), model.encode(clean))
+
+
+@pytest.mark.parametrize("odd", ["<0.5", "1,5", "broken"])
+def test_numbers_with_other_text_are_refused_unless_declared_labels(odd, table):
+    x = table[0].astype({"size": object})
+    x.loc[7, "size"] = odd
+    with pytest.raises(ValueError, match=f"'size' looks like numbers or dates, but '{odd}'"):
+        regressor().fit(x, table[1])
+    assert regressor(nominal="size", sweeps=1).fit(x, table[1]).columns_[0].nominal
+
+
+def test_codes_stay_labels():
+    x = pd.DataFrame({"a": ["1", "2", "9"] * 10, "b": [f"0{n}" for n in range(30)]})
+    assert all(each.nominal for each in regressor(sweeps=1).fit(x, np.arange(30)).columns_)
+
+
+@pytest.mark.parametrize("labels", [list("abcd"), [3, 0, 7, 1]])
+def test_columns_are_matched_by_name(labels, table, tmp_path):
+    x = table[0].set_axis(labels, axis="columns")
+    tk.save(model := regressor(sweeps=2).fit(x, table[1]), tmp_path / "model")
+    assert_array_equal(tk.load(tmp_path / "model").predict(x[labels[::-1]]), model.predict(x))
+
+
+def test_rows_are_matched_by_index(table):
+    (x, y), model = table, regressor(sweeps=2)
+    weight = pd.Series(np.linspace(0.1, 3, len(x)))
+    expected = model.fit(x, y, weight.to_numpy()).predict(x)
+    assert_array_equal(model.fit(x, y, weight[::-1]).predict(x), expected)
+    assert model.score(x, y, weight[::-1]) == model.score(x, y, weight)
+    with pytest.raises(ValueError, match=r"index of y .* by label or by position"):
+        model.fit(x[::-1], y)
+    x, y, weight = (each.rename(index=str) for each in (x, y, weight))
+    assert_array_equal(model.fit(x, y[::-1], weight.sort_index()).predict(x), expected)
+
+
+@pytest.mark.parametrize("kind", [tk.CSIDRegressor, tk.CSIDClassifier])
+def test_masked_values_are_not_read(kind):
+    rng, model = np.random.default_rng(0), kind(**QUICK | {"sweeps": 2})
+    x, y, weight = rng.integers(50, size=(60, 2)), rng.integers(2, size=60), rng.random(60)
+    masks = [rng.random(each.shape) < 0.1 for each in (x, y, weight)]
+    masked = [
+        np.ma.array(np.where(mask, -999, each), mask=mask)
+        for each, mask in zip((x, y, weight), masks, strict=True)
+    ]
+    holes, kept = np.where(masks[0], np.nan, x), ~(masks[1] | masks[2])
+    expected = model.fit(holes[kept], y[kept], weight[kept]).predict(holes)
+    assert_array_equal(model.fit(*masked).predict(masked[0]), expected)
+
+
+def test_tensors_are_taken_on_any_device(device):
+    x = torch.randn(40, 2, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    given = [each.to(device).requires_grad_() for each in (x, x.sum(dim=1), x[:, 0].abs())]
+    expected = regressor().fit(*(each.numpy(force=True) for each in given)).predict(x.detach())
+    assert_array_equal(regressor().fit(*given).predict(given[0]), expected)
+
+
+@pytest.mark.parametrize("method", ["sample", "als", "paper"])
+def test_the_default_device_is_not_used(method, table):
+    model = regressor(method=method, rho=0.01, sweeps=5)
+    expected = model.fit(*table).predict(table[0])
+    with torch.device("meta"):
+        assert_array_equal(model.fit(*table).predict(table[0]), expected)
+        assert model.to_module().factors.is_cpu
+
+
+class HostTraffic(TorchFunctionMode):
+    """Counts the calls that would make the host wait, were the tensors on a GPU."""
+
+    WAITS = ("numpy", "item", "tolist", "__bool__", "__float__", "tensor", "as_tensor")
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        moves = function.__name__ == "to" and isinstance(args[1], torch.device | torch.Tensor)
+        self.count += moves or function.__name__ in (*self.WAITS, "linalg_eigh", "linalg_cholesky")
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("method", ["sample", "als", "paper"])
+@pytest.mark.parametrize("classify", [False, True])
+def test_a_sweep_seldom_waits_for_its_device(method, classify, table):
+    kind, counts = tk.CSIDClassifier if classify else tk.CSIDRegressor, []
+    for sweeps in (20, 60):
+        with HostTraffic() as traffic:
+            model = kind(**QUICK | {"method": method, "rho": 0.01, "sweeps": sweeps})
+            model.fit(table[0], table[1] > 3)
+        counts.append(traffic.count)
+    assert counts[0] > 0
+    assert counts[1] - counts[0] <= 40 / 2
+
+
+@pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"day": 43831.0}, "'day' held dates in training, but now has '43831.0'"),
         ({"size": pd.Timestamp("2020-01-01")}, "'size' held numbers in training"),
         ({"size": ["1", "big"]}, "'size' held numbers in training, but now has 'big'"),
         ({"size": np.inf}, "'size' contains infinity"),
+        ({"grade": 1}, "'grade' held labels such as 'z' in training, but now has numbers"),
         ({"extra": 1}, "extra"),
     ],
 )

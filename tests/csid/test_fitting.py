@@ -5,10 +5,12 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import ndtr
 from sklearn.datasets import make_friedman1
+from sklearn.linear_model import RidgeCV
 
 import tuckerops as tk
+from tuckerops.csid.data import originals
 from tuckerops.csid.levels import fit_levels
-from tuckerops.csid.search import choose
+from tuckerops.csid.search import choose, sampled_share
 
 # One candidate, so that there is no search.
 ONE = {"levels": 12, "difference": 1, "rho": 1.0, "mu": 1.0, "n_starts": 2, "sweeps": 60}
@@ -60,6 +62,76 @@ def test_a_planted_tensor_is_recovered_from_a_hundredth_of_it(settings, toleranc
     y = factors[np.arange(5), x].prod(axis=1).sum(axis=1)
     model = tk.CSIDRegressor(nominal=range(5), **settings).fit(x[:1000], y[:1000])
     assert relative_error(model, x[1000:], y[1000:]) < tolerance
+
+
+@pytest.mark.parametrize(
+    ("shape", "rank", "nominal"), [((9, 7, 11), 2, range(3)), ((6, 6, 7, 5), 3, None)]
+)
+def test_the_default_completes_an_exact_tensor_of_signed_factors(shape, rank, nominal, rng):
+    x = rng.permutation(np.indices(shape).reshape(len(shape), -1).T)
+    y = np.prod([rng.normal(size=(n, rank))[at] for n, at in zip(shape, x.T, strict=True)], 0).sum(
+        1
+    )
+    seen = (np.arange(len(y)) % 2 == 0) & (np.abs(y) < 0.6 * np.abs(y).max())
+    model = tk.CSIDRegressor(nominal=nominal).fit(x[seen], y[seen])
+    assert relative_error(model, x[~seen], y[~seen]) < 0.01
+
+
+def test_a_dense_linear_target_is_fitted_as_well_as_by_ridge(rng):
+    x = rng.normal(size=(1200, 120))
+    y = x @ rng.normal(size=120)
+    train = x[:200], y[:200] + rng.normal(size=200)
+    ours, ridge = tk.CSIDRegressor(sweeps=40).fit(*train), RidgeCV().fit(*train)
+    assert relative_error(ours, x[200:], y[200:]) < 1.02 * relative_error(ridge, x[200:], y[200:])
+
+
+def test_a_linear_model_extrapolates_and_is_read_like_any_other(rng, tmp_path):
+    x = np.column_stack([rng.lognormal(size=80), rng.integers(3, size=80), np.ones(80)])
+    slopes = np.array([[2.0, -1e6], [0, 0], [0, 0]])
+    y = x @ slopes + np.array([[0, 1e6], [5, 0], [-1, 2e6]])[x[:, 1].astype(int)]
+    tk.save(tk.CSIDRegressor(nominal=1, sweeps=40).fit(x, y), tmp_path / "model")
+    model, new = tk.load(tmp_path / "model"), np.array([[100, 1, 1], [np.nan, np.nan, 7]])
+    assert_allclose(model.predict(new), [[205, -1e8], y.mean(axis=0)], rtol=1e-4)
+    assert_allclose(model.levels_[0], [x[:, 0].min(), x[:, 0].max()])
+    assert_allclose(np.diff(model.effect(1)["y0"]), [5, -6], rtol=1e-4)
+
+
+def test_a_log_normal_target_gets_its_mean(rng):
+    x = rng.normal(size=(1400, 4))
+    median = np.exp(x @ [0.6, -0.5, 0.3, 0])
+    y = median[:400] * rng.lognormal(0, 1, 400)
+    model, mean = tk.CSIDRegressor(sweeps=60).fit(x[:400], y), median[400:] * np.exp(0.5)
+    ridge = RidgeCV().fit(x[:400], y)
+    assert relative_error(model, x[400:], mean) < 0.5 * relative_error(ridge, x[400:], mean)
+    assert model.predict(x[400:]).mean() == pytest.approx(mean.mean(), rel=0.15)
+
+
+def test_curves_need_evidence_to_take_a_share(rng):
+    noise, curve, scatter = rng.normal(size=(3, 2000))
+    assert sampled_share(noise + 0.3 * scatter, noise) == 0
+    assert sampled_share(noise + scatter, noise + curve) == pytest.approx(0.5, abs=0.05)
+    assert sampled_share(noise, noise + np.eye(2000)[0] * 100) == 0
+
+
+def test_copies_are_weights_and_are_not_remembered(rng):
+    x = rng.normal(size=(1200, 2))
+    truth = x[:, 0] * np.tanh(x[:, 1])
+    y, counts = truth[:200] + 0.5 * rng.normal(size=200), rng.integers(1, 6, 200)
+    rows, model = rng.permutation(np.repeat(np.arange(200), counts)), tk.CSIDRegressor(sweeps=60)
+    weighted = model.fit(x[:200], y, counts).predict(x)
+    assert_allclose(model.fit(x[rows], y[rows]).predict(x), weighted)
+    assert relative_error(model, x[200:], truth[200:]) < 0.4
+    assert min(each["error"] for each in model.search_results_) > 0.35 / y.std()
+
+
+def test_rows_that_are_equal_by_chance_are_not_copies(rng):
+    x, own = rng.integers(4, size=(500, 2)).astype(float), np.arange(500)
+    assert (originals(x, rng.integers(2, size=(500, 1))) == own).all()
+    assert (originals(x, x.sum(axis=1, keepdims=True)) == own).all()
+    x[::7, 0] = np.nan
+    twice = np.tile(own, 2)
+    assert (originals(x[twice], rng.normal(size=(500, 1))[twice]) == twice).all()
+    assert (originals(rng.normal(size=(500, 1))[twice], x[twice, 1:]) == twice).all()
 
 
 def test_a_product_of_signs_has_rank_one(rng):

@@ -12,17 +12,29 @@ from sklearn.metrics import accuracy_score, root_mean_squared_error
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
+from tuckerops.csid.data import originals
 
-def holdout_rows(y: pd.DataFrame, classify: bool, share: float, seed: int) -> np.ndarray:
-    """A mask of random rows. Classes are sampled in proportion, and each keeps a training row."""
-    shuffled = np.random.default_rng(seed).permutation(len(y))
-    groups = pd.Series(pd.factorize(y.iloc[:, 0])[0][shuffled] if classify else np.zeros(len(y)))
+
+def holdout_rows(
+    x: pd.DataFrame, y: pd.DataFrame, classify: bool, share: float, seed: int
+) -> np.ndarray:
+    """A mask of random rows, each with its copies.
+
+    Classes are sampled in proportion, and each keeps a training row.
+    """
+    inputs, targets = (
+        np.column_stack([pd.factorize(column)[0] for _, column in table.items()])
+        for table in (x, y)
+    )
+    original = originals(inputs, targets)
+    shuffled = np.random.default_rng(seed).permutation(np.unique(original))
+    groups = pd.Series(targets[shuffled, 0] if classify else np.zeros(len(shuffled)))
     by_group = groups.groupby(groups)
     place = (by_group.cumcount() + 1) / by_group.transform("size")
-    count = min(max(2, round(share * len(y))), int((place < 1).sum()))
-    test = np.zeros(len(y), dtype=bool)
-    test[shuffled[np.argsort(place.to_numpy(), kind="stable")[:count]]] = True
-    return test
+    count = min(max(2, round(share * len(shuffled))), int((place < 1).sum()))
+    if not count:
+        raise ValueError("too few different rows to hold any out: give --holdout 0")
+    return np.isin(original, shuffled[np.argsort(place.to_numpy(), kind="stable")[:count]])
 
 
 def baselines(x: pd.DataFrame, y: pd.DataFrame, classify: bool) -> dict[str, Any]:

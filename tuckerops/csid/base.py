@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tuckerops.csid import columns, explain, search, settings, starts, state
-from tuckerops.csid.data import Rows, checked_weights
+from tuckerops.csid import arguments, columns, explain, search, settings, starts, state
+from tuckerops.csid.data import Rows
 from tuckerops.csid.module import CSID
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ class CSIDEstimator(BaseEstimator):
     """
 
     _classify: bool
+    _column_labels: list[str]  # as text; scikit-learn keeps no names that are numbers
 
     def __init__(
         self,
@@ -118,17 +119,17 @@ class CSIDEstimator(BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        frame, probe = columns.as_frame(X), CSIDEstimator()
+        (frame, y, weight), probe = arguments.examples(X, y, sample_weight), CSIDEstimator()
         validate_data(probe, frame, skip_check_array=True)
         seen = {name: value for name, value in vars(probe).items() if name.endswith("_in_")}
         names = list(seen.get("feature_names_in_", (f"x{i}" for i in range(frame.shape[1]))))
-        weight = checked_weights(sample_weight, len(frame))
         target, about_target = self._encode_target(y, weight)
         frame, target, weight = frame[weight > 0], target[weight > 0], weight[weight > 0]
-        described = columns.describe(frame, names, self.nominal, columns.is_all_text(X))
+        described = columns.describe(frame, names, self.nominal, arguments.is_all_text(X))
         rows = Rows(columns.encode(frame, described), target, weight, self._classify).canonical()
         fitted = self._fit_rows(rows, described, progress or (lambda done: None))
         self.__dict__.pop("feature_names_in_", None)
+        self._column_labels = list(map(str, frame.columns))
         self.__dict__.update(seen | about_target | fitted)
         return self
 
@@ -137,14 +138,14 @@ class CSIDEstimator(BaseEstimator):
     ) -> dict[str, Any]:
         params = self.get_params(deep=False)
         recipe = settings.recipe(params, [column.nominal for column in described], len(rows))
-        options = settings.candidates(params, [column.name for column in described], len(rows))
+        options = settings.candidates(params, [column.name for column in described], rows.x)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        fit = search.fit(rows, options, recipe, seed, self.n_jobs, progress)
+        fit = search.Search(rows, options, recipe, seed, self.n_jobs, progress).fit()
         fitted = [outcome.start for outcome in fit.outcomes]
         return {
             "columns_": described,
             "starts_": fitted,
-            "best_params_": fit.settings[0].summary(),
+            "best_params_": fit.best,
             "search_results_": fit.search,
             "objective_": fit.outcomes[0].objective,
             "importances_": explain.importances(fitted, rows.x, rows.error_scale(), self._classify),
@@ -194,8 +195,8 @@ class CSIDEstimator(BaseEstimator):
                 factor.mean(axis=1, dtype=float)[:, order],
                 explain.level_labels(column, levels),
                 terms,
-            )
-            for column, levels, factor in parts
+            ).iloc[chosen.seen(mode)]
+            for mode, (column, levels, factor) in enumerate(parts)
         }
 
     def effect(self, column: str | int) -> pd.DataFrame:
@@ -203,9 +204,8 @@ class CSIDEstimator(BaseEstimator):
         check_is_fitted(self)
         (mode,) = columns.find_columns([column], [each.name for each in self.columns_], "column")
         labels = explain.level_labels(self.columns_[mode], self.starts_[0].grid.levels[mode])
-        return pd.DataFrame(
-            explain.effect(self.starts_, mode, self._classify), labels, self._output_names()
-        )
+        values = explain.effect(self.starts_, mode, self._classify)
+        return pd.DataFrame(values, labels, self._output_names()).iloc[self.starts_[0].seen(mode)]
 
     def plot(self, kind: str = "factors", inputs: Any = None) -> "Figure":
         """A panel of "factors" or "effects" for each of `inputs`, or the 12 most important."""
@@ -245,13 +245,18 @@ class CSIDEstimator(BaseEstimator):
             "bias": chosen.bias.mean(axis=0),
             "shares": np.delete(chosen.shares, np.cumsum(np.add(chosen.grid.sizes, 1)) - 1),
         }
-        module.load_state_dict({name: torch.tensor(w, device="cpu") for name, w in weights.items()}, strict=False)
+        module.load_state_dict(
+            {name: torch.tensor(w, device="cpu") for name, w in weights.items()}, strict=False
+        )
         return module
 
     def encode(self, X: Any) -> np.ndarray:
         """X as float64: categories become their indices, and what is unknown becomes NaN."""
         check_is_fitted(self)
-        frame = columns.as_frame(X)
+        frame = arguments.as_frame(X)
+        if hasattr(X, "columns"):
+            names = getattr(self, "_column_labels", [column.name for column in self.columns_])
+            frame = arguments.in_order(frame, names)
         validate_data(self, frame, skip_check_array=True, reset=False)
         return columns.encode(frame, self.columns_)
 
@@ -270,6 +275,7 @@ class CSIDEstimator(BaseEstimator):
             "fitted": state.to_json({name: getattr(self, name) for name in _SAVED}),
             "columns": [asdict(column) for column in self.columns_],
             "named": hasattr(self, "feature_names_in_"),
+            "labels": getattr(self, "_column_labels", None),
             "target": self._target_state(),
             "starts": [about for about, _ in parts],
         }
@@ -282,6 +288,8 @@ class CSIDEstimator(BaseEstimator):
         model.importances_ = np.array(fitted["importances_"], float)
         model.columns_ = [columns.Column(**column) for column in meta["columns"]]
         model.n_features_in_ = len(model.columns_)
+        if meta.get("labels"):
+            model._column_labels = list(meta["labels"])
         if meta["named"]:
             model.feature_names_in_ = np.array([column.name for column in model.columns_], object)
         model._restore_target(meta["target"])

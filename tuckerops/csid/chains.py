@@ -153,9 +153,9 @@ class Chain:
         columns.sub_(means).mul_(self.root_weight)
         moments = columns.T @ columns
         gram, deviation = moments[:rank, :rank], self.deviation[:, None]
-        # Terms may be collinear, so rounding may leave the Gram matrix a little indefinite.
+        # Terms may be collinear, and each row's rounding may make the Gram matrix more indefinite.
         # As in the kernel, damping the step shortens it a little and moves no fixed point.
-        damping = gram.trace().clamp_min_(1e-180).mul_(1e-13)
+        damping = gram.trace().clamp_min_(1e-180).mul_(1e-13 + math.ulp(1) * len(target))
         ridge = torch.addcmul(damping, deviation.square(), self.output_ridge)
         root = torch.linalg.cholesky_ex(torch.addcmul(gram, ridge[..., None], self.identity))[0]
         side = torch.addcmul(moments[rank:, :rank], damping, output)[..., None]

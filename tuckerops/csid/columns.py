@@ -8,27 +8,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api import types
-from sklearn.utils import check_array
 
 MAX_CATEGORIES = 4096
-
-
-def as_frame(X: Any) -> pd.DataFrame:
-    """Checks the shape of X, and gives each of its columns a type of its own."""
-    if isinstance(X, pd.DataFrame):
-        if 0 in X.shape:
-            raise ValueError(f"X needs at least one row and one column, got shape {X.shape}")
-        return X
-    if hasattr(X, "columns") and hasattr(X, "to_numpy"):  # another library's data frame
-        return as_frame(pd.DataFrame({name: X[name].to_numpy() for name in X.columns}))
-    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
-        X = np.asarray(X, dtype=object)  # or numbers beside text would become text
-    return pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
-
-
-def is_all_text(X: Any) -> bool:
-    """Whether X is an array that can only hold its numbers as text."""
-    return isinstance(X, np.ndarray) and X.dtype.kind in "US"
+_MISSING = (
+    "",
+    "?",
+    "-",
+    "--",
+    ".",
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "<na>",
+    "nat",
+    "none",
+    "null",
+    "missing",
+    "unknown",
+)
+_QUANTITY = r"\W*\d[\d\W]*\D{0,4}"  # such as 1,5 or $3.20 or 12 kg or 3/4/2020
+_TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 def find_columns(wanted: Any, names: Sequence[str], argument: str) -> list[int]:
@@ -55,6 +55,23 @@ def _label(value: Any) -> str:
     return str(value)
 
 
+def _meaning(label: str, precision: type[np.floating[Any]] | None) -> Any:
+    """What other spellings of a label share: True and 1, 0.1 in float32, a date with no time.
+
+    Whole numbers may be long identifiers, so they are rounded only to a given `precision`.
+    """
+    text = label.strip().removesuffix(" 00:00:00")
+    if text.isdecimal() and not precision:
+        return int(text)
+    try:
+        number = _TRUTHS[text.lower()] if text.lower() in _TRUTHS else float(text)
+    except ValueError:
+        return text
+    with np.errstate(over="ignore"):
+        rounded = float((precision or np.float32)(number))
+    return rounded if np.isfinite(rounded) and (precision or not number.is_integer()) else number
+
+
 def _labels(column: pd.Series, name: str) -> tuple[np.ndarray, list[str]]:
     """Each row's index into the distinct labels, or -1."""
     try:
@@ -78,22 +95,57 @@ def _kind(column: pd.Series) -> str:
     return "numbers" if types.is_numeric_dtype(column) else "labels"
 
 
+def _text(column: pd.Series) -> pd.Series:
+    """The cells that are not missing or marked as missing, as text."""
+    text = column.dropna().astype(str).str.strip()
+    return text[~text.str.lower().isin(_MISSING)]
+
+
 def _parsed(column: pd.Series) -> pd.Series:
-    """Text as numbers, if all of it is numbers or blank."""
-    parsed = pd.to_numeric(column, errors="coerce")
-    blank = column.isna() | column.astype(str).str.lower().isin(["", "nan"])
-    return parsed if (parsed.notna() | blank).all() else column
+    """Text as numbers or ISO dates, if all of it is, apart from marks for a missing value."""
+    column = column.astype(object).reset_index(drop=True)
+    known = column[_text(column).index]
+    if _kind(known) != "labels":
+        return known.reindex(column.index)
+    parsed = pd.to_numeric(known, errors="coerce")
+    if parsed.isna().all():
+        parsed = pd.to_datetime(known, errors="coerce", format="ISO8601", utc=True)
+    return parsed.reindex(column.index) if parsed.notna().all() else column
+
+
+def _as_meant(column: pd.Series, name: str, only_text: bool) -> pd.Series:
+    """Finds the measurements that are stored as text. As labels, they would never be seen again.
+
+    Digits that repeat, or that begin with 0, stay labels, unless X can hold `only_text`.
+    """
+    if _kind(column) != "labels" or isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    _labels(column, name)  # refuses cells that are neither text nor numbers
+    counts = _text(column).value_counts()
+    if counts.empty or (not only_text and counts.index.str.fullmatch(r"0\d+").any()):
+        return column
+    marked, seen_once = counts.sum() < column.count(), (counts == 1).sum() / counts.sum()
+    if (only_text or marked or seen_once > 0.1) and _kind(parsed := _parsed(column)) != "labels":
+        return parsed
+    quantities = counts[counts.index.str.fullmatch(_QUANTITY)].sum() / counts.sum()
+    if len(counts) >= 20 and seen_once > 0.25 and quantities > 0.8:
+        odd = counts.index[pd.to_numeric(counts.index, errors="coerce").isna()][0]
+        raise ValueError(
+            f"column {name!r} looks like numbers or dates, but {odd!r} cannot be read as one: "
+            "convert the column, with NaN for a missing value, or list it in nominal="
+        )
+    return column
 
 
 def _numbers(column: pd.Series, name: str, kind: str) -> np.ndarray:
     """Dates and durations are counted in days."""
-    if column.isna().all():
-        return np.full(len(column), np.nan)
     if types.is_complex_dtype(column):
         raise ValueError(f"Complex data not supported, in column {name!r} of X")
-    column = _parsed(column.astype(object)) if _kind(column) == "labels" else column
+    column = _parsed(column) if _kind(column) == "labels" else column
+    if column.isna().all():
+        return np.full(len(column), np.nan)
     if _kind(column) != kind:
-        odd = column.dropna()
+        odd = _text(column)
         text = odd[pd.to_numeric(odd, errors="coerce").isna()]
         example = (text if len(text) else odd).iloc[0]
         raise ValueError(f"column {name!r} held {kind} in training, but now has '{example}'")
@@ -132,18 +184,40 @@ class Column:
             return _numbers(column, self.name, self.kind)
         codes, labels = _labels(column, self.name)
         known = {label: code for code, label in enumerate(self.categories)}
-        return np.array([*(known.get(label, np.nan) for label in labels), np.nan])[codes]
+        found = [known.get(label, np.nan) for label in labels]
+        if np.isnan(found).any() and known:
+            found = self._respelled(column, labels, found, known)
+        return np.array([*found, np.nan])[codes]
+
+    def _respelled(
+        self, column: pd.Series, labels: list[str], found: list[float], known: dict[str, int]
+    ) -> list[float]:
+        """Fills `found` where a label is another spelling of exactly one category."""
+        values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+        precision = {"float32": np.float32, "float16": np.float16}.get(str(values.dtype).lower())
+        alike: dict[Any, list[int]] = {}
+        for label, code in known.items():
+            alike.setdefault(_meaning(label, precision), []).append(code)
+        if types.is_numeric_dtype(values) and all(isinstance(key, str) for key in alike):
+            raise ValueError(
+                f"column {self.name!r} held labels such as {next(iter(known))!r} in training, "
+                f"but now has numbers such as {labels[0]}"
+            )
+        matches = (alike.get(_meaning(label, precision), []) for label in labels)
+        return [
+            match[0] if np.isnan(code) and len(match) == 1 else code
+            for code, match in zip(found, matches, strict=True)
+        ]
 
 
-def describe(frame: pd.DataFrame, names: Sequence[str], nominal: Any, parse: bool) -> list[Column]:
-    """`nominal` lists columns to treat as unordered categories, whatever their type.
-
-    With `parse`, any other column of text that reads as numbers is taken as numbers.
-    """
+def describe(
+    frame: pd.DataFrame, names: Sequence[str], nominal: Any, only_text: bool
+) -> list[Column]:
+    """`nominal` lists columns to treat as unordered categories, whatever their type."""
     forced = find_columns(nominal, names, "nominal")
     return [
         Column.describe(
-            _parsed(column) if parse and index not in forced else column, name, index in forced
+            column if index in forced else _as_meant(column, name, only_text), name, index in forced
         )
         for index, (name, (_, column)) in enumerate(zip(names, frame.items(), strict=True))
     ]

@@ -1,12 +1,11 @@
 """The rows that an estimator learns from."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
 
-_MOST_REPEATS = 4  # on average, for whole-number weights to count as repeated rows
+_SMALL_TABLE = 32  # distinct rows
+_MANY_REPEATS = 8  # of the average row
 
 
 @dataclass(frozen=True)
@@ -25,18 +24,21 @@ class Rows:
         return replace(self, x=self.x[index], y=self.y[index], weight=weight / weight.mean())
 
     def canonical(self) -> "Rows":
-        """The same problem, however its rows were ordered or its repeats were written."""
-        rows, largest = self, self.weight.max()
-        if largest < 2**31 and (self.weight == np.rint(self.weight)).all():
-            counts = self.weight.astype(np.int64)
-            counts //= np.gcd.reduce(counts)
-            if 1 < counts.mean() <= _MOST_REPEATS:
-                rows = replace(self, weight=np.ones(len(self)))
-                rows = rows.take(np.repeat(np.arange(len(self)), counts))
-        return rows.take(np.lexsort((rows.weight, *rows.y.T, *rows.x.T)))
+        """The same problem, however its rows were ordered or its repeats were written.
 
-    def split(self, fraction: float, most: int, seed: int) -> tuple["Rows", "Rows"]:
-        """Training and validation rows, at most `most` of each. Classes keep their shares."""
+        Copies of a row become one row with the sum of their weights. Left apart, they would look
+        like measurements without noise, and validation would reward remembering them.
+        """
+        order = np.lexsort((self.weight, *self.y.T, *self.x.T))
+        _, first, group = np.unique(originals(self.x[order], self.y[order]), True, True)
+        # A power of two keeps the sums finite without rounding them.
+        weight = np.bincount(group, np.ldexp(self.weight[order], -np.frexp(self.weight.max())[1]))
+        weight = weight / weight.max()
+        kept = order[first]
+        return replace(self, x=self.x[kept], y=self.y[kept], weight=weight / weight.mean())
+
+    def split(self, fraction: float, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Training and validation indices, at most `most` of each. Classes keep their shares."""
         order = np.random.default_rng(seed).permutation(len(self))
         if self.classify:
             order = order[
@@ -46,9 +48,7 @@ class Rows:
         held = np.zeros(len(self), bool)
         held[((np.arange(count) + 0.5) * len(self) / count).astype(int)] = True
         training, validation = (
-            self.take(
-                np.sort(part[np.linspace(0, len(part) - 1, min(most, len(part))).astype(int)])
-            )
+            np.sort(part[np.linspace(0, len(part) - 1, min(most, len(part))).astype(int)])
             for part in (order[~held], order[held])
         )
         return training, validation
@@ -66,18 +66,39 @@ class Rows:
         return np.where(scale > 0, scale, np.inf)
 
 
-def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
-    if sample_weight is None:
-        return np.ones(rows)
-    if isinstance(sample_weight, int | float):
-        sample_weight = np.full(rows, sample_weight)
-    weight = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
-    )
-    if weight.shape != (rows,):
-        raise ValueError(f"sample_weight must have shape ({rows},), got {weight.shape}")
-    if (weight < 0).any():
-        raise ValueError("sample_weight must not be negative")
-    if not weight.any():
-        raise ValueError("sample_weight must not be all zero")
-    return weight
+def originals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """For each row of the numbers x and y, the index of the row that it copies, or its own.
+
+    Where inputs and targets take few values, independent observations are often equal by chance.
+    Then no row counts as a copy.
+    """
+    cell, target = _first_equal(x), _first_equal(y)
+    original, own = _first_equal(np.column_stack([cell, target])), np.arange(len(x))
+    distinct = np.flatnonzero(original == own)
+    if len(distinct) == len(x):
+        return own
+    if np.mean(np.bincount(cell[distinct])[cell] > 1) > 0.1:
+        # The same inputs are often seen with different targets, so they were measured afresh.
+        by_chance = len(np.unique(target)) <= len(distinct) / 2
+    else:
+        # The target follows from the inputs. With few possible inputs, that is a lookup table.
+        crowded = _occupancy(x[np.unique(cell)]) > 0.05
+        by_chance = crowded and len(distinct) <= max(_SMALL_TABLE, len(x) / _MANY_REPEATS)
+    return own if by_chance else original
+
+
+def _first_equal(values: np.ndarray) -> np.ndarray:
+    """For each row, the index of the first that equals it. NaN equals NaN."""
+    plain = np.ascontiguousarray(np.where(np.isnan(values), np.inf, values + 0.0))
+    keys = plain.view(f"V{plain[0].nbytes}")[:, 0]
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    return first[which]
+
+
+def _occupancy(x: np.ndarray) -> float:
+    """How many of these rows would equal a given one by chance, if the columns were independent."""
+    chance = np.ones(len(x))
+    for column in x.T:
+        _, which, counts = np.unique(column, return_inverse=True, return_counts=True)
+        chance *= counts[which] / len(x)
+    return float(chance.sum())

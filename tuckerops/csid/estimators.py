@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from tuckerops.csid import state
+from tuckerops.csid import arguments, state
 from tuckerops.csid.base import CSIDEstimator
 
 
@@ -41,6 +41,11 @@ class CSIDRegressor(RegressorMixin, CSIDEstimator):
         """[rows], or [rows, outputs] if y was a matrix."""
         values = self._predict(X)
         return values[:, 0] if self.flat_output_ else values
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², with rows matched and masks read as in `fit`."""
+        _, y, weight = arguments.examples(X, y, sample_weight)
+        return super().score(X, y, weight)
 
     def _encode_target(self, y: Any, weight: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
@@ -82,6 +87,11 @@ class CSIDClassifier(ClassifierMixin, CSIDEstimator):
     def predict(self, X: Any) -> np.ndarray:
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy, with rows matched and masks read as in `fit`."""
+        _, y, weight = arguments.examples(X, y, sample_weight)
+        return super().score(X, y, weight)
 
     def _encode_target(self, y: Any, weight: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         labels = column_or_1d(y, warn=True)

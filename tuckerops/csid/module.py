@@ -121,7 +121,7 @@ def _checked_levels(levels: Sequence[Any]) -> list[np.ndarray]:
     grids = [
         np.arange(given, dtype=float)
         if isinstance(given, int | np.integer)
-        else torch.as_tensor(given, dtype=torch.float64).numpy(force=True)
+        else torch.as_tensor(given, dtype=torch.float64, device="cpu").numpy(force=True)
         for given in levels
     ]
     for index, grid in enumerate(grids):

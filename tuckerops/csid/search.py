@@ -1,5 +1,6 @@
 """Tries the candidates on validation rows, and fits those that it chooses on all the rows."""
 
+import itertools
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,21 +10,25 @@ import numpy as np
 import torch
 from joblib import Parallel, delayed
 
+from tuckerops.csid import linear
 from tuckerops.csid.data import Rows
 from tuckerops.csid.settings import Recipe, Setting
 from tuckerops.csid.starts import Outcome, run_start
 from tuckerops.ops.plans import PLANS, forced, plan
 
 _SEARCH_ROWS = 12_000  # enough to tell the candidates apart
-_SEARCH_SHARE = 0.3  # of the progress
+_SEARCH_SHARE, _FOLDS_SHARE = 0.3, 0.35  # the progress after the trials, and after any more folds
 _RESAMPLES = 30
+_FOLDS = 5
+_CLEAR = 2.0  # standard errors
+_STUCK = 2.0  # a start's training error, over what the best candidate reached on unseen rows
 _WORST = 1e100  # the error of a candidate that overflowed
 
 
 @dataclass(frozen=True)
-class Fit:
+class Ensemble:
     outcomes: list[Outcome]  # the best candidate's first
-    settings: list[Setting]  # of each outcome
+    best: dict[str, Any]  # the settings of the first
     search: list[dict[str, Any]]  # a record of each candidate
 
 
@@ -83,53 +88,154 @@ def choose(errors: np.ndarray, count: int, seed: int) -> list[int]:
     return chosen
 
 
-def _cost(setting: Setting) -> float:
-    return setting.rank + max(setting.levels) / 100
+def _significance(terms: np.ndarray) -> float:
+    """Their sum in standard errors. No single term can make it more than 1."""
+    return float(terms.sum() / (np.linalg.norm(terms) + np.finfo(float).tiny))
 
 
-def fit(
-    rows: Rows,
-    settings: Sequence[Setting],
-    recipe: Recipe,
-    seed: int,
-    n_jobs: int | None,
-    progress: Callable[[float], None],
-) -> Fit:
-    seeds = np.random.SeedSequence(seed).generate_state(len(settings) + recipe.n_starts).tolist()
-    chosen, search, done = [0] * recipe.n_starts, [], 0.0
-    learnt: list[np.ndarray | None] = [None] * len(settings)
-    if len(settings) > 1 and len(rows) > 1:
-        training, validation = rows.split(recipe.validation_fraction, _SEARCH_ROWS, seed)
-        brief = (
-            replace(recipe, sweeps=-(-recipe.sweeps // 2)) if recipe.method == "sample" else recipe
-        )
-        weight = np.sqrt(validation.weight)[:, None] / rows.error_scale()
+def _clearly_better(errors: np.ndarray, others: np.ndarray) -> bool:
+    """Absolute errors give the evidence, because a few rows can decide the squared ones."""
+    lower = np.linalg.norm(errors) < np.linalg.norm(others)
+    return bool(lower and _significance(np.abs(others) - np.abs(errors)) > _CLEAR)
 
-        def trial(index: int, stop: threading.Event) -> tuple[np.ndarray, np.ndarray | None]:
-            outcome = run_start(training, settings[index], brief, seeds[index], None, stop)
-            error = outcome.start.predict(validation.x, rows.classify) - validation.y
-            return (weight * error).ravel(), outcome.stiffness
 
-        done = _SEARCH_SHARE
-        trials = _in_parallel(
-            trial, list(map(_cost, settings)), n_jobs, lambda part: progress(done * part)
-        )
-        errors, learnt = np.stack([error for error, _ in trials]), [s for _, s in trials]
-        chosen = choose(errors, recipe.n_starts, seed)
-        search = [
-            setting.summary()
-            | {"error": float(np.sqrt(np.mean(error**2))), "starts": chosen.count(i)}
-            for i, (setting, error) in enumerate(zip(settings, errors, strict=True))
+def sampled_share(sampled: np.ndarray, baseline: np.ndarray) -> float:
+    """The weight of the sampled model in a mean with the linear one, from errors on unseen rows.
+
+    It is the least-squares weight, or 0 where there is no clear evidence that curves help.
+    """
+    change = baseline - sampled
+    if _significance(baseline * change) < _CLEAR and not _clearly_better(sampled, baseline):
+        return 0.0
+    return float(np.clip(baseline @ change / (change @ change), 0, 1))
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One short chain, tested on rows that it has not seen."""
+
+    outcome: Outcome
+    errors: np.ndarray  # [held-out entries], weighted and relative to the target's deviation
+
+    @property
+    def error(self) -> float:
+        return float(np.sqrt(np.mean(self.errors**2)))
+
+
+@dataclass(frozen=True)
+class Search:
+    rows: Rows
+    settings: Sequence[Setting]
+    recipe: Recipe
+    seed: int
+    n_jobs: int | None
+    progress: Callable[[float], None]
+
+    def fit(self) -> Ensemble:
+        rows, settings, count = self.rows, self.settings, self.recipe.n_starts
+        if len(settings) == 1 or len(rows) == 1:
+            return Ensemble(self._run_starts([0] * count, []), settings[0].summary(), [])
+        split = rows.split(self.recipe.validation_fraction, _SEARCH_ROWS, self.seed)
+        trials = self._run_trials([(setting, *split) for setting in settings], 0, _SEARCH_SHARE)
+        chosen = choose(np.stack([trial.errors for trial in trials]), count, self.seed)
+        baseline = None
+        if self.recipe.try_linear and linear.applies(rows, self.recipe.nominal):
+            baseline = linear.fit(rows, self.recipe.nominal)
+            share = self._share_against(baseline, trials, chosen, split[1])
+            chosen = chosen[: round(share * count)]
+        records = [
+            setting.summary() | {"error": trial.error, "starts": chosen.count(index)}
+            for index, (setting, trial) in enumerate(zip(settings, trials, strict=True))
         ]
+        if baseline and not chosen:
+            self.progress(1.0)
+            sizes = {"rank": baseline.start.rank, "levels": max(baseline.start.grid.sizes)}
+            best = sizes | {"difference": 2, "rho": 0.0, "mu": 0.0}
+            return Ensemble([Outcome(baseline.alone, [])], best, records)
+        outcomes = _without_stuck(self._run_starts(chosen, trials), trials[chosen[0]])
+        if baseline:
+            outcomes += [Outcome(baseline.start, [])] * (count - len(chosen))
+        return Ensemble(outcomes, settings[chosen[0]].summary(), records)
 
-    def final(index: int, stop: threading.Event) -> Outcome:
-        which = chosen[index]
-        return run_start(rows, settings[which], recipe, seeds[-1 - index], learnt[which], stop)
+    def _seeds(self, stage: int, count: int) -> list[int]:
+        return np.random.SeedSequence([self.seed, stage]).generate_state(count).tolist()
 
-    picked = [settings[which] for which in chosen]
-    outcomes = _in_parallel(
-        final, list(map(_cost, picked)), n_jobs, lambda part: progress(done + (1 - done) * part)
-    )
-    if not all(np.isfinite(outcome.start.table).all() for outcome in outcomes):
-        raise ValueError("the factors overflowed: raise rho, or scale the target nearer to 1")
-    return Fit(outcomes, picked, search)
+    def _relative(self, errors: np.ndarray, index: np.ndarray) -> np.ndarray:
+        weight = np.sqrt(self.rows.weight[index])[:, None] / self.rows.error_scale()
+        return (weight * errors).ravel()
+
+    def _run_trials(
+        self, tasks: Sequence[tuple[Setting, np.ndarray, np.ndarray]], begin: float, end: float
+    ) -> list[_Trial]:
+        """Each task is a setting, its training rows and its validation rows."""
+        rows, recipe, seeds = self.rows, self.recipe, self._seeds(1 + (begin > 0), len(tasks))
+        if recipe.method == "sample":
+            recipe = replace(recipe, sweeps=-(-recipe.sweeps // 2))
+
+        def run(index: int, stop: threading.Event) -> _Trial:
+            setting, training, held = tasks[index]
+            outcome = run_start(rows.take(training), setting, recipe, seeds[index], stop)
+            errors = outcome.start.predict(rows.x[held], rows.classify) - rows.y[held]
+            return _Trial(outcome, self._relative(errors, held))
+
+        return self._run(run, [task[0] for task in tasks], begin, end)
+
+    def _share_against(
+        self,
+        baseline: linear.Baseline,
+        trials: Sequence[_Trial],
+        chosen: Sequence[int],
+        held: np.ndarray,
+    ) -> float:
+        """The sampled models' share of the starts. A close contest is cross-validated."""
+        sampled = np.mean([trials[index].errors for index in chosen], axis=0)
+        simple = self._relative(baseline.errors[held], held)
+        if _clearly_better(sampled, simple):
+            return 1.0
+        if len(self.rows) <= _SEARCH_ROWS and not _clearly_better(simple, sampled):
+            every = np.arange(len(self.rows))
+            rest = np.random.default_rng(self.seed).permutation(np.setdiff1d(every, held))
+            folds = np.array_split(rest, min(_FOLDS - 1, len(rest)))
+            tasks = [
+                (self.settings[which], np.setdiff1d(every, fold), fold)
+                for fold, which in zip(folds, itertools.cycle(chosen))
+            ]
+            more = self._run_trials(tasks, _SEARCH_SHARE, _FOLDS_SHARE)
+            sampled = np.concatenate([sampled, *(trial.errors for trial in more)])
+            simple = np.append(simple, self._relative(baseline.errors[rest], rest))
+        return sampled_share(sampled, simple)
+
+    def _run_starts(self, chosen: Sequence[int], trials: Sequence[_Trial]) -> list[Outcome]:
+        seeds, settings = self._seeds(0, len(chosen)), [self.settings[which] for which in chosen]
+
+        def run(index: int, stop: threading.Event) -> Outcome:
+            task = self.rows, settings[index], self.recipe, seeds[index], stop
+            if not trials:
+                return run_start(*task)
+            trial = trials[chosen[index]]
+            return run_start(*task, trial.outcome.stiffness, trial.error)
+
+        outcomes = self._run(run, settings, _FOLDS_SHARE if trials else 0, 1)
+        if not all(np.isfinite(outcome.start.table).all() for outcome in outcomes):
+            raise ValueError("the factors overflowed: raise rho, or scale the target nearer to 1")
+        return outcomes
+
+    def _run(
+        self,
+        task: Callable[[int, threading.Event], Any],
+        settings: Sequence[Setting],
+        begin: float,
+        end: float,
+    ) -> list[Any]:
+        """Runs a task for each setting, while the progress goes from `begin` to `end`."""
+        costs = [setting.rank + max(setting.levels) / 1000 for setting in settings]
+        return _in_parallel(
+            task, costs, self.n_jobs, lambda part: self.progress(end - (end - begin) * (1 - part))
+        )
+
+
+def _without_stuck(outcomes: list[Outcome], best: _Trial) -> list[Outcome]:
+    """Replaces the chains that stayed in a poor local optimum by the others, or by the trial's."""
+    limit = _STUCK * max(best.error, best.outcome.noise)
+    sound = [outcome for outcome in outcomes if not outcome.noise > limit] or [best.outcome]
+    return list(itertools.islice(itertools.cycle(sound), len(outcomes)))

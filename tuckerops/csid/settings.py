@@ -30,13 +30,25 @@ _SAMPLE_CANDIDATES = (
     (8, 6, 2, 4.0, 0.3),
     (8, 2, 1, 1.0, 0.1),
 )
+# For a table of entries of a tensor: a free row for every value, and little pull towards 1.
+_TENSOR_CANDIDATES = (
+    (16, MAX_LEVELS, 0, 0.1, 0.0),
+    (8, MAX_LEVELS, 0, 0.3, 0.0),
+    (8, MAX_LEVELS, 0, 0.1, 0.0),
+)
+_TENSOR_MODES = 8  # at most
+_ROWS_A_VALUE = 4  # at least, in each input
 _ALS_CANDIDATES = tuple(
     (rank, 24, 1, size, size) for rank in (16, 8) for size in (1e-3, 0.03, 0.3, 3.0)
 )
 _PAPER_CANDIDATES = tuple(
     itertools.product((15, 10, 5), (25,), (1,), (1e-6, 1e-5), (0.01, 0.1, 1.0, 10.0))
 )
-_CANDIDATES = {"sample": _SAMPLE_CANDIDATES, "als": _ALS_CANDIDATES, "paper": _PAPER_CANDIDATES}
+_CANDIDATES: dict[str, tuple[Any, ...]] = {
+    "sample": _SAMPLE_CANDIDATES,
+    "als": _ALS_CANDIDATES,
+    "paper": _PAPER_CANDIDATES,
+}
 # The least, the most, and whether it is a whole number.
 _RANGES = {
     "rank": (1, MAX_RANK, True),
@@ -78,6 +90,7 @@ class Recipe:
     n_starts: int
     validation_fraction: float
     device: torch.device
+    try_linear: bool  # whether a ridge regression competes for the starts
 
 
 def _is_auto(value: Any) -> bool:
@@ -115,10 +128,16 @@ def _options(name: str, given: Any) -> list[Any]:
     return options
 
 
-def candidates(params: Mapping[str, Any], names: Sequence[str], rows: int) -> list[Setting]:
+def _is_tensor(x: np.ndarray) -> bool:
+    most = min(len(x) / _ROWS_A_VALUE, MAX_LEVELS)
+    return 1 < x.shape[1] <= _TENSOR_MODES and all(len(np.unique(each)) <= most for each in x.T)
+
+
+def candidates(params: Mapping[str, Any], names: Sequence[str], x: np.ndarray) -> list[Setting]:
     """The method's own candidates, with each parameter that was given in place of theirs."""
     found: dict[Setting, None] = {}
-    for rank, levels, *rest in _CANDIDATES[params["method"]]:
+    rows, tensor = len(x), params["method"] == "sample" and _is_tensor(x)
+    for rank, levels, *rest in _CANDIDATES[params["method"]] + _TENSOR_CANDIDATES * tensor:
         if params["method"] != "paper":  # few rows cannot pay for the time that these take
             rank = min(rank, 8 * 2 ** int(math.log2(max(rows / len(names) / 5, 1)) / 1.5))
             levels = min(levels, max(rows // 4, 4))
@@ -149,6 +168,7 @@ def recipe(params: Mapping[str, Any], nominal: Sequence[bool], rows: int) -> Rec
         _number("n_starts", given["n_starts"]),
         _number("validation_fraction", params["validation_fraction"]),
         _device(params["device"]),
+        method == "sample" and all(_is_auto(params[name]) for name in (*SEARCHED, "interpolate")),
     )
 
 

@@ -53,6 +53,12 @@ class Start:
         parts = (self.products(position[first : first + step]) for first in range(0, len(x), step))
         return np.concatenate([self.answer(part, classify) for part in parts])
 
+    def seen(self, mode: int) -> slice:
+        """The levels within the training range. Only a linear model has any outside it."""
+        first, last = first_rows(self.grid.sizes)[mode : mode + 2]
+        used = np.flatnonzero(self.shares[first:last])
+        return slice(used[0], used[-1] + 1)
+
     def factors(self) -> Iterator[np.ndarray]:
         """Each input's [levels, draws, rank]."""
         for first, size in zip(first_rows(self.grid.sizes), self.grid.sizes, strict=False):
@@ -114,10 +120,14 @@ def run_start(
     setting: Setting,
     recipe: Recipe,
     seed: int,
-    stiffness: np.ndarray | None,
     stop: threading.Event,
+    stiffness: np.ndarray | None = None,
+    error: float = 0.0,
 ) -> Outcome:
-    """`stiffness` is from an earlier run of this setting. Setting `stop` abandons the work."""
+    """Runs one chain, until it ends or `stop` is set.
+
+    `stiffness` and the relative validation `error` are from a trial of the same setting.
+    """
     rng = np.random.default_rng(seed)
     grid = _grid(rows, setting, recipe, rng)
     chain = CHAINS[recipe.method](rows, grid, setting, rng, recipe.device)
@@ -145,7 +155,9 @@ def run_start(
         np.ascontiguousarray(table.swapaxes(0, 1)),
         output * chain.scale[:, None],
         bias * chain.scale + chain.mean,
-        bounds(rows, noise) if sampler and not rows.classify else unbounded(rows.y.shape[1]),
+        bounds(rows, max(noise, error))
+        if sampler and not rows.classify
+        else unbounded(rows.y.shape[1]),
         chain.design.shares.to("cpu", chain.dtype).numpy(),
         setting.rank,
     )

@@ -115,7 +115,10 @@ def _fitted(
     x: pd.DataFrame, y: pd.DataFrame, classify: bool, options: Namespace, stage: str
 ) -> Any:
     estimator = tk.CSIDClassifier if classify else tk.CSIDRegressor
-    model = estimator(rank=options.rank or "auto", random_state=options.seed)
+    nominal = [name for name in x if _is_labels(x[name])]
+    model = estimator(
+        rank=options.rank or "auto", nominal=nominal or None, random_state=options.seed
+    )
     with progress(stage) as report:
         return model.fit(x, y.squeeze(axis="columns"), progress=report)
 
@@ -123,7 +126,7 @@ def _fitted(
 def _holdout(
     x: pd.DataFrame, y: pd.DataFrame, classify: bool, options: Namespace
 ) -> dict[str, Any]:
-    test = holdout_rows(y, classify, options.holdout, options.seed)
+    test = holdout_rows(x, y, classify, options.holdout, options.seed)
     train = x[~test], y[~test]
     models = {"CSID": _fitted(*train, classify, options, "fitting the training rows")}
     models |= baselines(*train, classify)
