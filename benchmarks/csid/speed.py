@@ -16,7 +16,7 @@ from benchmarks.csid.tables import TASKS
 from benchmarks.paper.common import table
 from benchmarks.speed.timing import Contender, agreeing, race
 from tuckerops.csid.levels import Grid, fit_levels
-from tuckerops.ops.csid import Design, Problem, first_rows, padded_rank, refresh, sweep
+from tuckerops.ops.csid import Design, LeastSquares, first_rows, padded_rank, refresh, sweep
 
 # Rank, levels and whether it interpolates: the paper's in float64, and the default's in float32.
 _SWEEPS = ((10, 25, False), (15, 25, False), (8, 6, True), (16, 32, True), (32, 48, True))
@@ -40,7 +40,7 @@ def contenders(
     design = Design.arrange(grid.positions(x), ones, grid.sizes, [1] * inputs, dtype, cpu)
     target, used = torch.tensor(y, dtype=dtype), (torch.arange(width) < rank).to(dtype)
     penalties = (size * used.repeat(inputs, 1) for size in (_RIDGE, _SMOOTH))
-    problem = Problem(target[:, None], used[None], *penalties, 0.0, not interpolate)
+    problem = LeastSquares(target[:, None], used[None], *penalties, 0.0, not interpolate)
     stacked = 0.5 + torch.rand(len(design.shares), width, dtype=dtype)
     product = refresh(stacked, design.offsets, design.position)
 

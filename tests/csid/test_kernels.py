@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 import tuckerops as tk
-from tuckerops.ops.csid import Design, Problem, products, refresh, sweep
+from tuckerops.ops.csid import Design, LeastSquares, products, refresh, sweep
 
 LEVELS = [5, 1, 7, 2, 4]
 DIFFERENCES = [2, 0, 1, 1, 0]
@@ -87,7 +87,7 @@ def posed(device, *, samples=300, rank=8, outputs=1, missing=0.1, dtype=torch.fl
     for first, levels in zip(design.offsets.tolist(), LEVELS, strict=True):
         table[first + levels] = design.shares[first : first + levels] @ table[first:][:levels]
     parts = drawn(-1, 1, samples, outputs), drawn(-1, 1, outputs, rank), *drawn(1, 3, 2, 5, rank)
-    return design, table, Problem(*parts, **{"centre": 1.0, "by_row": False} | options)
+    return design, table, LeastSquares(*parts, **{"centre": 1.0, "by_row": False} | options)
 
 
 def swept(design, table, problem, noise=None):

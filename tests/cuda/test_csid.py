@@ -37,7 +37,7 @@ def test_sweep(dtype, rank, by_row, noisy):
 
     def swept(dtype):
         design = csid.Design.arrange(position, weight, levels, [2, 0], dtype, start.device)
-        problem = csid.Problem(*[each.to(dtype) for each in given], 1.0, by_row)
+        problem = csid.LeastSquares(*[each.to(dtype) for each in given], 1.0, by_row)
         table = start.to(dtype, copy=True)
         product = csid.refresh(table, design.offsets, design.position)
         energy = csid.sweep(design, table, product, problem, noise.to(dtype) if noisy else None)

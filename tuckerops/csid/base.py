@@ -18,13 +18,12 @@ from tuckerops.csid.module import CSID
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Progress = Callable[[float], None]
 _MOST_PANELS = 12
 _SAVED = ("search_results_", "best_params_", "objective_", "importances_")
 
 
 class CSIDEstimator(BaseEstimator):
-    """A low-rank tensor with a mode for each input, completed from the training rows.
+    """It predicts from a low-rank tensor with a mode for each input, fitted to the rows.
 
     `rank`, `levels`, `difference`, `rho` and `mu` each take "auto", a value, or a list of values
     for validation to choose among. Except for the rank, a value may be {column: value}.
@@ -109,11 +108,17 @@ class CSIDEstimator(BaseEstimator):
         raise NotImplementedError
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, progress: Progress | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        progress: Callable[[float], None] | None = None,
     ) -> Self:
         """X is an array or a data frame, with NaN or None where a value is missing.
 
-        `progress` is called with the fraction done. A fit that fails leaves the last one in place.
+        Pandas targets and weights are matched to the rows by index. `progress` is called with the
+        fraction done. A fit that fails leaves the last one in place.
         """
         if y is None:
             raise ValueError(
@@ -134,7 +139,7 @@ class CSIDEstimator(BaseEstimator):
         return self
 
     def _fit_rows(
-        self, rows: Rows, described: list[columns.Column], progress: Progress
+        self, rows: Rows, described: list[columns.Column], progress: Callable[[float], None]
     ) -> dict[str, Any]:
         params = self.get_params(deep=False)
         recipe = settings.recipe(params, [column.nominal for column in described], len(rows))

@@ -19,7 +19,7 @@ from torch.special import log_ndtr, ndtr, ndtri
 from tuckerops.csid.data import Rows
 from tuckerops.csid.levels import Grid
 from tuckerops.csid.settings import Setting
-from tuckerops.ops.csid import Design, Problem, first_rows, padded_rank, refresh, sweep
+from tuckerops.ops.csid import Design, LeastSquares, first_rows, padded_rank, refresh, sweep
 
 _PAPER_INPUTS = 25  # past this many, a product of draws from U(0.5, 1.5) starts to vanish
 _SIGNED_INPUTS = 16  # past this many, a product of signed curves is nearly always near zero
@@ -76,7 +76,7 @@ class Chain:
         dtype = self.table.dtype
         target = self._latent_scores() if self.classify else self.y
         ridge, smooth = (self.penalties * self.strength).to(dtype).unbind()
-        problem = Problem(
+        problem = LeastSquares(
             (target - self.bias).div_(self.deviation).to(dtype),
             (self.output / self.deviation[:, None]).to(dtype),
             ridge,
@@ -239,7 +239,8 @@ class SamplingChain(Chain):
     """Gibbs sampling: each update is drawn from the Gaussian whose mean least squares would take.
 
     The noise and each curve's penalty are drawn too. A curve's `strength` is exponentially
-    distributed about its input's `stiffness`, which follows the evidence.
+    distributed about its input's `mean_strength`, which is learnt, so that an input that does
+    not matter gets flat curves.
 
     It runs in float32 until the noise is so low that rounding errors in the normal equations would
     outweigh the penalties, and the factors would run away.
@@ -247,16 +248,16 @@ class SamplingChain(Chain):
 
     dtype = torch.float32
     _WARM_UP = 4  # sweeps before the curves say anything about their inputs
-    _STIFFEST = 300.0
+    _STRONGEST = 300.0
     _LEAST_NOISE = 1e-4  # of the target's deviation; in float32, of the terms' size too
     _CHECK_EVERY = 4  # sweeps between asking the device whether float32 still serves
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.stiffness = self.penalties.new_ones(len(self.sizes), 1)
+        self.mean_strength = self.penalties.new_ones(len(self.sizes), 1)
         self.output_ridge.fill_(self.rank / 4)
         self.deviation.fill_(1 if self.classify else 0.5)
-        self.gain = 3.0  # a Gibbs step for `stiffness` would have a gain of 1, and be slow
+        self.gain = 3.0  # a Gibbs step for `mean_strength` would have a gain of 1, and be slow
         self.steps = 0
         self.root_level_rows = (self.design.shares.max() * len(self.y)).sqrt()
         self.unknowns = self._upload(self.rank * self.sizes[:, None] + 1.0)
@@ -303,11 +304,11 @@ class SamplingChain(Chain):
         strength, energy = self.strength[:, :rank], self.energy[:, :rank]
         if self.steps > self._WARM_UP:
             spent = torch.add(
-                energy.sum(dim=1, keepdim=True), self.stiffness, alpha=1 / self._STIFFEST
+                energy.sum(dim=1, keepdim=True), self.mean_strength, alpha=1 / self._STRONGEST
             )
-            self.stiffness *= (self.unknowns / spent).clamp_(0.8, 1.25).pow_(self.gain)
-            self.stiffness.clamp_(1e-6, 10 * self._STIFFEST)
-        rate = self.stiffness.reciprocal().addcdiv(energy, strength, value=0.5)
+            self.mean_strength *= (self.unknowns / spent).clamp_(0.8, 1.25).pow_(self.gain)
+            self.mean_strength.clamp_(1e-6, 10 * self._STRONGEST)
+        rate = self.mean_strength.reciprocal().addcdiv(energy, strength, value=0.5)
         torch.div(random.strength, rate, out=strength)
         self.output_ridge = random.ridge / self.output.square().sum().add_(8 / rank).mul_(0.5)
         if not self.classify:

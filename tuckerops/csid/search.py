@@ -21,7 +21,7 @@ _SEARCH_SHARE, _FOLDS_SHARE = 0.3, 0.35  # the progress after the trials, and af
 _RESAMPLES = 30
 _FOLDS = 5
 _CLEAR = 2.0  # standard errors
-_STUCK = 2.0  # a start's training error, over what the best candidate reached on unseen rows
+_STUCK = 2.0  # a start is stuck if its training error is this many times the best trial's error
 _WORST = 1e100  # the error of a candidate that overflowed
 
 
@@ -213,7 +213,7 @@ class Search:
             if not trials:
                 return run_start(*task)
             trial = trials[chosen[index]]
-            return run_start(*task, trial.outcome.stiffness, trial.error)
+            return run_start(*task, trial.outcome.mean_strength, trial.error)
 
         outcomes = self._run(run, settings, _FOLDS_SHARE if trials else 0, 1)
         if not all(np.isfinite(outcome.start.table).all() for outcome in outcomes):

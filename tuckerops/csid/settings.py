@@ -17,8 +17,8 @@ METHODS = ("sample", "als", "paper")
 MAX_LEVELS = 1024
 SEARCHED = ("rank", "levels", "difference", "rho", "mu")
 
-# Each row follows SEARCHED. They run from rough curves to straight lines, because unlike starts
-# gain most from being averaged.
+# Each row follows SEARCHED. They run from rough curves to straight lines, because averaging
+# helps most when the starts differ.
 _SAMPLE_CANDIDATES = (
     (32, 48, 1, 3.0, 1.0),
     (32, 24, 2, 10.0, 0.01),
@@ -138,7 +138,7 @@ def candidates(params: Mapping[str, Any], names: Sequence[str], x: np.ndarray) -
     found: dict[Setting, None] = {}
     rows, tensor = len(x), params["method"] == "sample" and _is_tensor(x)
     for rank, levels, *rest in _CANDIDATES[params["method"]] + _TENSOR_CANDIDATES * tensor:
-        if params["method"] != "paper":  # few rows cannot pay for the time that these take
+        if params["method"] != "paper":  # a small table gains nothing from a larger model
             rank = min(rank, 8 * 2 ** int(math.log2(max(rows / len(names) / 5, 1)) / 1.5))
             levels = min(levels, max(rows // 4, 4))
         for given in itertools.product(*(_options(name, params[name]) for name in SEARCHED)):

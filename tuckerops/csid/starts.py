@@ -79,7 +79,7 @@ def predict(starts: Sequence[Start], x: np.ndarray, classify: bool) -> np.ndarra
 class Outcome:
     start: Start
     objective: list[float]  # after each sweep of least squares
-    stiffness: np.ndarray | None = None  # what sampling learnt of each input
+    mean_strength: np.ndarray | None = None  # [inputs, 1]: the penalties that sampling learnt
     noise: float = 1.0  # what sampling left unexplained, over the target's deviation
 
 
@@ -121,19 +121,19 @@ def run_start(
     recipe: Recipe,
     seed: int,
     stop: threading.Event,
-    stiffness: np.ndarray | None = None,
+    mean_strength: np.ndarray | None = None,
     error: float = 0.0,
 ) -> Outcome:
     """Runs one chain, until it ends or `stop` is set.
 
-    `stiffness` and the relative validation `error` are from a trial of the same setting.
+    `mean_strength` and the relative validation `error` are from a trial of the same setting.
     """
     rng = np.random.default_rng(seed)
     grid = _grid(rows, setting, recipe, rng)
     chain = CHAINS[recipe.method](rows, grid, setting, rng, recipe.device)
     sampler = chain if isinstance(chain, SamplingChain) else None
-    if sampler and stiffness is not None:
-        sampler.stiffness = torch.tensor(stiffness, device=recipe.device)
+    if sampler and mean_strength is not None:
+        sampler.mean_strength = torch.tensor(mean_strength, device=recipe.device)
     last, settled = recipe.sweeps - 1, int(_BURN_IN * recipe.sweeps)
     kept = set(np.linspace(last, settled, _DRAWS if sampler else 1).round().astype(int).tolist())
     draws, objective = [], []
@@ -162,7 +162,7 @@ def run_start(
         setting.rank,
     )
     if sampler:
-        return Outcome(start, [], sampler.stiffness.cpu().numpy(), noise)
+        return Outcome(start, [], sampler.mean_strength.cpu().numpy(), noise)
     return Outcome(start, _stacked(objective).tolist())
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from tuckerops.ops import plans
 from tuckerops.ops.csid import reference
-from tuckerops.ops.csid.design import Design, Problem
+from tuckerops.ops.csid.design import Design, LeastSquares
 
 _refresh = torch.ops.tuckerops.csid_refresh.default
 _sweep = torch.ops.tuckerops.csid_sweep.default
@@ -17,7 +17,11 @@ def refresh(table: Tensor, offsets: Tensor, position: Tensor) -> Tensor:
 
 
 def sweep(
-    design: Design, table: Tensor, product: Tensor, problem: Problem, noise: Tensor | None = None
+    design: Design,
+    table: Tensor,
+    product: Tensor,
+    problem: LeastSquares,
+    noise: Tensor | None = None,
 ) -> Tensor:
     """Updates every factor once, in place, and returns each column's penalty [modes, F].
 

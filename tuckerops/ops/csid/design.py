@@ -128,7 +128,7 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Problem:
+class LeastSquares:
     """Minimise Σ w ‖y - V P‖² + Σ ridge ‖a - centre‖² + Σ smooth ‖T a‖² over each column a."""
 
     target: Tensor  # [M, outputs]: y

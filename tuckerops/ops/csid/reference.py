@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tuckerops.ops.csid.design import Design, Problem
+from tuckerops.ops.csid.design import Design, LeastSquares
 
 
 def products(table: Tensor, index: Tensor, fraction: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ def refresh(table: Tensor, offsets: Tensor, position: Tensor) -> Tensor:
 
 
 def sweep(
-    design: Design, table: Tensor, product: Tensor, problem: Problem, noise: Tensor | None
+    design: Design, table: Tensor, product: Tensor, problem: LeastSquares, noise: Tensor | None
 ) -> Tensor:
     """Solves each mode as one dense system, whose unknowns are ordered by level, then by column."""
     energies = []
@@ -59,7 +59,7 @@ def _penalty(bands: Tensor, ridge: Tensor, smooth: Tensor) -> Tensor:
 
 
 def _normal_equations(
-    design: Design, table: Tensor, problem: Problem, mode: int
+    design: Design, table: Tensor, problem: LeastSquares, mode: int
 ) -> tuple[Tensor, Tensor]:
     """[I + 1, F, I + 1, F] and [I + 1, F], as if the average row were free."""
     others = [other for other in range(len(design.levels)) if other != mode]
