@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ import torch
 
 import tuckerops as tk
 from tests.discovery.cases import T, pelts
+from tuckerops.series.measurements import read_measurements
 
 Y = pelts()
 SHUFFLED = np.random.default_rng(0).permutation(len(T))
@@ -40,9 +43,57 @@ def test_tables_are_matched_by_name_and_left_unchanged():
     np.testing.assert_array_equal(first, pelts())
 
 
+def test_weights_inputs_and_starts_are_matched_by_label():
+    y = pd.DataFrame(Y, columns=["hare", "lynx"], index=np.arange(len(T)) + 7)
+    weights = pd.DataFrame({"hare": 1 + T, "lynx": 4.0}, index=y.index)
+    u, start = pd.DataFrame({"rain": T**2}, index=y.index), pd.Series({"hare": 10, "lynx": 5})
+    expected = read_measurements(T, Y, u.to_numpy(), weights=weights.to_numpy(), y0=[10, 5])
+    found = read_measurements(
+        pd.Series(T, y.index).iloc[SHUFFLED],
+        y,
+        u.iloc[::-1],
+        weights=weights.iloc[SHUFFLED, ::-1],
+        y0=start.iloc[::-1],
+    )
+    for name in ("times", "values", "inputs", "weights", "starts"):
+        np.testing.assert_array_equal(getattr(found, name), getattr(expected, name))
+    by_column = read_measurements(T, y, weights=pd.Series({"lynx": 2, "hare": 3}))
+    assert by_column.weights[0].tolist() == [3, 2]
+    with pytest.raises(ValueError, match="weights is labelled"):
+        read_measurements(T, y, weights=weights.rename(columns={"lynx": "wolf"}))
+    with pytest.raises(ValueError, match="would swap"):
+        read_measurements(T, y, names=["lynx", "hare"])
+
+
+@pytest.mark.parametrize("label", ["t", "day"])
+def test_only_the_time_itself_keeps_the_time_columns_name(label):
+    frame = pd.DataFrame({label: T})
+    t = frame[label]
+    for u, name in ((np.sin(t), "u"), (np.sin(frame), "u"), (t, label)):
+        data = read_measurements(t, np.exp(-t), u)
+        assert (data.names, data.input_names) == (("x0",), (name,))
+
+
+@pytest.mark.parametrize("t0", [np.datetime64("2019-12-28"), datetime.date(2019, 12, 28), -4])
+@pytest.mark.parametrize("t", [DATES, DATES.to_numpy(), list(DATES)])
+def test_a_date_serves_as_the_known_start(t, t0):
+    data = read_measurements(t, Y, t0=t0, y0=[10, 5])
+    assert data.start_times - data.times[0] == pytest.approx([-4])
+
+
+def test_a_batch_has_time_first():
+    t, y = np.column_stack([T, 2 * T]), np.stack([Y, -Y], axis=1)
+    batch, listed = read_measurements(t, y, T), read_measurements([T, 2 * T], [Y, -Y], T)
+    for name in ("trajectory", "times", "values", "inputs"):
+        np.testing.assert_array_equal(getattr(batch, name), getattr(listed, name))
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
+        ({"y": np.stack([Y, Y])}, "Time is the first axis"),
+        ({"t": np.stack([T, T]), "y": np.stack([Y, Y])}, "Time is the first axis"),
+        ({"t0": np.datetime64("2020-01-01"), "y0": [1, 1]}, "same kind of time"),
         ({"t": T[1:]}, "a row per time"),
         ({"t": np.r_[np.nan, T[1:]]}, "no missing value"),
         ({"t": T[:3], "y": Y[:3]}, "at least 4 values"),

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -36,7 +37,7 @@ def test_defaults_recover_every_rabinovich_fabrikant_coefficient(paper_data, see
     model = tk.TuckerNet(3, 3, 3, 3, device=device, **F64)
     report = tk.fit_ode(model, *(torch.tensor(each, device=device) for each in paper_data))
     assert coefficient_error(model, rabinovich_fabrikant) < 1e-6
-    assert (report.status, report.horizon) == ("converged", 1)
+    assert (report.status, report.horizon, report.verdict) == ("converged", 1, "fits")
 
 
 @pytest.mark.parametrize(
@@ -118,6 +119,70 @@ def test_noisy_data_give_the_most_likely_equations(cycles, build):
     assert distances[1] > 3
 
 
+def test_slight_noise_is_averaged_over_long_runs(cycles):
+    t, y = cycles
+    noisy = y + 1e-4 * np.random.default_rng(0).normal(size=y.shape)
+    likeliest, errors = most_likely(predator_prey, 2, t, noisy, 1e-4, y[0])
+    assert tk.fit_ode(model := tk.PolyNet(2, 2, 2, **F64), t, noisy).horizon == len(t) - 1
+    assert np.abs((model.polynomial().coefficients - likeliest) / errors).max() < 0.3
+
+
+@pytest.mark.parametrize(("optimizer", "limit"), [("auto", 1e-6), ("lbfgs", 0.05)])
+def test_it_takes_missing_cells_dates_and_unsorted_rows(cycles, optimizer, limit):
+    (t, y), rng = cycles, np.random.default_rng(0)
+    frame = pd.DataFrame(np.where(rng.random(y.shape) < 0.2, np.nan, y), columns=["hare", "lynx"])
+    frame["date"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(t, unit="D")
+    frame = frame.sample(frac=1, random_state=0)
+    model = tk.PolyNet(2, 2, 2, **F64)
+    tk.fit_ode(model, frame.date, frame[["hare", "lynx"]], optimizer=optimizer)
+    assert coefficient_error(model, predator_prey) < limit
+
+
+@pytest.mark.parametrize("optimizer", ["auto", "lbfgs"])
+def test_a_reading_of_weight_zero_is_left_out(cycles, optimizer):
+    (t, y), weights = cycles, np.ones(400)
+    spoiled, weights[-1] = np.vstack([y[:-1], [1e3, 1e3]]), 0
+    tk.fit_ode(
+        model := tk.PolyNet(2, 2, 2, **F64), t, spoiled, weights=weights, optimizer=optimizer
+    )
+    assert coefficient_error(model, predator_prey) < 1e-6
+
+
+def test_a_known_start_settles_what_late_readings_cannot():
+    t = np.linspace(20, 21, 30)
+    y = 100 * np.exp(-0.1 * t) + 0.3 * np.random.default_rng(0).normal(size=30)
+    model = tk.TuckerNet(1, 1, 1, 1, bias=False, **F64)
+    tk.fit_ode(model, t, y, t0=0, y0=[100])
+    assert model.polynomial().dense(1)[0, 1] == pytest.approx(-0.1, abs=1e-3)
+
+
+@pytest.mark.parametrize("optimizer", ["auto", "lbfgs"])
+def test_the_verdict_tells_good_equations_from_ones_that_only_converged(cycles, optimizer):
+    (t, y), rng = cycles, np.random.default_rng(0)
+    noisy = y + 0.02 * y.std(axis=0) * rng.normal(size=y.shape)
+    good = tk.fit_ode(tk.PolyNet(2, 2, 2, **F64), t, noisy, optimizer=optimizer)
+    assert good.verdict == ("fits" if optimizer == "auto" else "approximate")
+    assert good.holdout_error.max() < 0.2
+    walk = rng.normal(size=y.shape).cumsum(axis=0)
+    bad = tk.fit_ode(tk.PolyNet(2, 2, 3, **F64), t, walk, optimizer=optimizer)
+    assert (bad.status, bad.verdict) == ("converged", "does not fit")
+    assert "does not fit" in str(bad)
+
+
+def test_auto_is_exact_where_the_data_barely_determine_the_terms():
+    rng, t = np.random.default_rng(0), np.linspace(0, 6, 40)
+    rivalry = np.eye(7) + 0.5 * rng.normal(size=(7, 7)) * (rng.random((7, 7)) < 0.2) * (
+        1 - np.eye(7)
+    )
+
+    def competition(*x):
+        return list(np.array(x) * (rivalry @ (1 - np.array(x))))
+
+    y = [solved(competition, rng.uniform(0.1, 2.5, 7), t) for _ in range(5)]
+    tk.fit_ode(model := tk.PolyNet(7, 7, 2, **F64), t, y)
+    assert coefficient_error(model, competition) < 1e-3
+
+
 def test_a_model_of_too_low_a_rank_beats_adam(paper_data):
     reports = [
         tk.fit_ode(tk.PiNet(3, 3, 3, 2, **F64), *paper_data, optimizer=optimizer)
@@ -182,16 +247,17 @@ def test_divergence_is_reported_and_loses_nothing(cycles):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"t": [0, 1, 1, 2]}, ValueError, "t must increase, but entry 2"),
-        ({"t": [3, 2, 1, 0]}, ValueError, "t must increase"),
-        ({"t": [0, 1, math.nan, 3]}, ValueError, "t has NaN"),
-        ({"t": torch.zeros(4, 2)}, ValueError, "t must have shape"),
+        ({"t": [0, 1, math.nan, 3]}, ValueError, "no missing value"),
+        ({"t": torch.zeros(4, 3)}, ValueError, "y must have shape"),
         ({"t": [0], "y": torch.zeros(1, 2)}, ValueError, "at least two samples"),
-        ({"y": torch.zeros(2, 4)}, ValueError, r"y must have shape \[4, 2\]"),
-        ({"y": torch.zeros(4, 2).double()}, TypeError, "y has dtype"),
-        ({"y": [torch.zeros(4, 2), torch.full((4, 2), math.inf)]}, ValueError, r"y\[1\] has NaN"),
+        ({"y": torch.zeros(2, 4)}, ValueError, "Time is the first axis"),
+        ({"y": torch.zeros(3, 4, 2)}, ValueError, "Time is the first axis"),
+        ({"y": torch.zeros(4, 3)}, ValueError, "y has 3 columns"),
+        ({"y": torch.tensor([[1, math.nan]] * 4)}, ValueError, "no value in column 'x1'"),
+        ({"y": np.full((4, 2), 1e160)}, ValueError, "squares overflow"),
+        ({"y": [torch.zeros(4, 2), torch.full((4, 2), math.inf)]}, ValueError, "y holds an inf"),
         ({"t": [torch.arange(4)] * 3, "y": [torch.zeros(4, 2)] * 2}, ValueError, "t holds 3"),
-        ({"u": torch.zeros(4, 1)}, ValueError, "u is given"),
+        ({"u": torch.zeros(4, 1)}, ValueError, "u has 1"),
         ({"model": tk.PolyNet(3, 2, 1)}, ValueError, "u is not given"),
         ({"model": tk.PolyNet(3, 2, 1), "u": torch.zeros(3, 1)}, ValueError, "u must have shape"),
         ({"substeps": 0}, ValueError, "substeps"),

@@ -42,18 +42,17 @@ def propose(
 
 
 def weak_defects(series: Series, model: Model) -> Defects:
-    """The weak form with one test function per link, by Simpson's rule along the smooth data.
+    """The weak form, with one test function per link, along the smooth data.
 
     It is linear in the coefficients and integrates no model, so it needs no first guess.
     """
     links, states = series.middle.shape
     exponents = model.structure.exponents[: model.coefficients.shape[1]]
     starts, ends = series.smooth[series.left], series.smooth[series.left + 1]
-    integrals = np.zeros((links, len(exponents)))
-    for at, state, weight in ((0.0, starts, 1), (0.5, series.middle, 4), (1.0, ends, 1)):
-        variables = np.hstack([state, series.inputs @ at ** np.arange(4)])
-        integrals += weight * np.vstack(list(monomial_blocks(exponents, variables)))
-    integrals *= series.steps[:, None] / 6
+    integrals = sum(
+        weights[:, None] * np.vstack(list(monomial_blocks(exponents, points)))
+        for points, weights in zip(*series.quadrature(), strict=True)
+    )
     monomials, rows = np.divmod(model.varying_terms, states)
     by_term = np.zeros((links, states, len(rows)))
     by_term[:, rows, np.arange(len(rows))] = integrals[:, monomials]

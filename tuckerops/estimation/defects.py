@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -51,28 +52,27 @@ def shooting_defects(
     ranks: Ranks = ALONE,
     *,
     whole: bool = False,
+    thinning: int = 1,
 ) -> Defects:
     """Multiple shooting from every node of path [N, S], in substeps [L] Runge-Kutta steps.
 
-    Unless they are few, or wanted `whole`, the derivatives by the unknowns are not kept.
+    Unless they are few, or wanted `whole`, the derivatives by the unknowns are not kept. They need
+    fewer digits than the misses, and take `thinning` times fewer steps.
     """
     total, unknowns = len(series.left), len(model.unknowns)
     size = max(1, _BLOCK_VALUES // (series.states * max(unknowns, 1)))
-    whole = whole or (total <= size and ranks.count == 1)
+    whole, rough = whole or (total <= size and ranks.count == 1), -(-substeps // thinning)
 
-    def crossed(links: slice, by_unknown: bool) -> list[Tensor]:
-        own = np.arange(total)[links]
-        groups = [own[substeps[links] == count] for count in np.unique(substeps[links])]
+    def crossed(
+        links: slice, counts: np.ndarray, cross: Callable[[Runs, int], list[Tensor]]
+    ) -> list[Tensor]:
         results: list[Tensor] = []
-        for group in groups:
-            runs = _runs(series, path, group[:, None], model)
-            parts = model.sensitivities(runs, int(substeps[group[0]]), by_unknown)
+        for count in np.unique(own := counts[links]):
+            group = np.flatnonzero(own == count)
+            parts = cross(_runs(series, path, links.start + group[:, None], model), int(count))
             results = results or [each.new_empty(len(own), *each.shape[1:]) for each in parts]
             for result, part in zip(results, parts, strict=True):
-                if part.is_cpu:
-                    result.numpy()[group - own[0]] = part.numpy()
-                else:
-                    result[group - own[0]] = part
+                result.index_copy_(0, torch.from_numpy(group).to(model.device), part)
         return results
 
     def blocks() -> Iterator[tuple[slice, Tensor]]:
@@ -81,9 +81,14 @@ def shooting_defects(
         first, end = series.bounds[np.searchsorted(series.bounds, [share.start, share.stop])]
         for start in range(first, end, size):
             links = slice(start, min(start + size, end))
-            yield links, crossed(links, True)[2]
+            yield links, crossed(links, rough, partial(model.sensitivities, by_unknown=True))[2]
 
-    ends, by_start, by_unknown = crossed(slice(0, total), whole)
+    every = slice(0, total)
+    ends, by_start, by_unknown = crossed(
+        every, rough, partial(model.sensitivities, by_unknown=whole)
+    )
+    if thinning > 1:
+        (ends,) = crossed(every, substeps, lambda runs, count: [model.solve(runs, count)[1]])
     parts = ends.numpy(force=True) - path[series.left + 1], by_start.numpy(force=True)
     if whole:
         return Defects.whole(*parts, by_unknown)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from tuckerops.estimation.defects import choose_substeps, shooting_defects
+from tuckerops.estimation.defects import Defects, choose_substeps, shooting_defects
 from tuckerops.estimation.field import Field
-from tuckerops.estimation.ranks import ALONE, Ranks
 from tuckerops.estimation.regression import Regression
 from tuckerops.estimation.triangle import Triangle
 from tuckerops.series.nodes import Series
@@ -88,20 +88,21 @@ def refine(
     iterations: int = 12,
     tolerance: float = 2.0,
     ceiling: float = np.inf,
-    substeps: np.ndarray | None = None,
-    ranks: Ranks = ALONE,
+    shoot: Callable[[Field, np.ndarray], Defects] | None = None,
     watch: Callable[[Step], bool] = lambda step: False,
 ) -> Estimate:
     """Improves `start` under its own noises.
 
-    It gives up once it settles above `ceiling`, or when `watch` says so of a step.
+    It gives up once it settles above `ceiling`, or when `watch` says so of a step. `shoot`
+    gives the defects of a model and a path, for a caller that chooses how they are integrated.
     """
-    if substeps is None:
+    if shoot is None:
         substeps = choose_substeps(series, start.model, start.path, start.noise)
+        shoot = partial(shooting_defects, series, substeps=substeps)
     point, step, lowest = (start.model, start.path), None, np.inf
     stride, damping = 1.0, start.model.damping
     for iteration in range(iterations):
-        defects = shooting_defects(series, *point, substeps, ranks)
+        defects = shoot(*point)
         # The merit is itself linearised in the path, so a step may raise it a little.
         allowed = lowest + tolerance if damping else 1.5 * lowest + 10
         try:

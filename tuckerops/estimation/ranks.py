@@ -40,20 +40,16 @@ class Ranks:
             dist.broadcast(tensor, 0)
         return tensor
 
-    def gathered(self, tensors: list[Tensor]) -> list[list[Tensor]]:
-        """Every rank's tensors, which may differ in shape, on this rank's device."""
-        if self.count == 1:
-            return [tensors]
-        parts: list[Any] = [None] * self.count
-        dist.all_gather_object(parts, [tensor.to("cpu", copy=True) for tensor in tensors])
-        return [[tensor.to(tensors[0].device) for tensor in part] for part in parts]
-
     def pooled(self, tensors: list[Tensor]) -> list[Tensor]:
         """The data of all ranks, joined along the first axis; once, if all brought the same."""
-        first, *others = parts = self.gathered(tensors)
-        if all(all(map(torch.equal, first, other)) for other in others):
+        if self.count == 1:
             return tensors
-        return [torch.cat(pieces) for pieces in zip(*parts, strict=True)]
+        parts: list[Any] = [None] * self.count
+        dist.all_gather_object(parts, [tensor.to("cpu", copy=True) for tensor in tensors])
+        pairs = [pair for part in parts for pair in zip(parts[0], part, strict=True)]
+        if all(a.shape == b.shape and a.allclose(b, 0, 0, equal_nan=True) for a, b in pairs):
+            return tensors
+        return [torch.cat(pieces).to(tensors[0].device) for pieces in zip(*parts, strict=True)]
 
 
 ALONE = Ranks(distributed=False)

@@ -59,6 +59,12 @@ def as_times(value: Any, unit: np.timedelta64 | None = None) -> np.ndarray:
         times = times[:, 0]
     if times.ndim not in (1, 2) or times.size == 0 or np.isnan(times).any():
         raise ValueError(f"t must have shape [T] and no missing value, got {list(times.shape)}")
+    across = times.ndim == 2 and (np.diff(times, axis=1) > 0).all()
+    if across and (times.shape[1] > len(times) or (np.diff(times, axis=0) <= 0).any()):
+        raise ValueError(
+            f"t of shape {list(times.shape)} seems to have a row for each trajectory. Time is "
+            "the first axis of every array; transpose it, or pass a list of trajectories"
+        )
     return times
 
 

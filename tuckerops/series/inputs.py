@@ -18,8 +18,11 @@ def chosen_interpolation(data: Measurements, asked: str | None) -> Interpolation
     check_interpolation(asked, len(data.input_names))
     if asked is not None or not data.input_names:
         return asked or "cubic"
-    runs = zip(data.split(data.times), data.split(data.inputs), strict=True)
-    stepped = torch.cat([moves_in_steps(*map(torch.from_numpy, run)) for run in runs]).any(dim=0)
+    lengths, stepped = np.bincount(data.trajectory), torch.tensor(False, device="cpu")
+    for length in np.unique(lengths):
+        rows = np.arange(length)[:, None] + data.first[lengths == length]
+        batch = map(torch.from_numpy, (data.times[rows], data.inputs[rows]))
+        stepped = stepped | moves_in_steps(*batch).any(dim=0)
     each = ["hold" if steps else "cubic" for steps in stepped]
     return each if len(set(each)) > 1 else each[0]
 
@@ -29,7 +32,9 @@ def interpolated(times: np.ndarray, cells: np.ndarray, interpolation: Interpolat
 
     A repeated time starts a new curve.
     """
-    t, samples = torch.tensor(times), torch.tensor(cells)
+    if not cells.size:
+        return np.empty((len(times) - 1, 0, 4))
+    t, samples = torch.from_numpy(times.copy()), torch.from_numpy(cells.copy())
     return interpolate_inputs(t, samples, interpolation)[:, 0].numpy()
 
 

@@ -279,7 +279,7 @@ def _start_times(t0: Any, y0: Any, first: np.ndarray, clocks: list[Any]) -> np.n
             except TypeError as error:
                 raise TypeError(f"t0 must be the same kind of time as t: {error}") from None
         if (times <= first).all():
-            return times
+            return times.copy()
     raise ValueError("t0 must be one time, or one per trajectory, and not after the first of t")
 
 

@@ -43,7 +43,8 @@ class Series:
     noise_ratios: np.ndarray | None  # [columns], where the user's weights fix them
     noise_guess: np.ndarray  # [S]: the ratios that stand until the residuals refute them
     deviation: np.ndarray  # [S]
-    scale: np.ndarray  # [S + U], in the user's units
+    centre: np.ndarray  # [S + U]: a value in the user's units is centre + scale * ours
+    scale: np.ndarray
     time_scale: float
     start_times: np.ndarray  # [trajectories], in the user's units
     row_nodes: np.ndarray  # the node of each row of the measurements
@@ -77,6 +78,11 @@ class Series:
         return np.split(np.arange(len(self.left)), self.bounds[1:-1])
 
     @cached_property
+    def position(self) -> np.ndarray:
+        """[L]: how many links come before each in its piece."""
+        return np.arange(len(self.left)) - np.repeat(self.bounds[:-1], np.diff(self.bounds))
+
+    @cached_property
     def freedom(self) -> int:
         """The number of readings beyond those that the pieces' starts use up."""
         reached = np.union1d(self.left, self.left + 1)
@@ -105,11 +111,30 @@ class Series:
         parts |= {name: getattr(self, name)[kept] for name in _LINK_FIELDS}
         return replace(self, left=np.searchsorted(nodes, self.left[kept]), **parts)
 
+    def cut(self, links: int) -> "Series":
+        """The same nodes, less the links that would make a piece longer than this."""
+        kept = self.position % (links + 1) < links
+        parts = {name: getattr(self, name)[kept] for name in ("left", *_LINK_FIELDS)}
+        return replace(self, **parts)
+
+    def quadrature(self) -> tuple[np.ndarray, np.ndarray]:
+        """Simpson's rule along the smooth data: points [3, L, S + U] and their weights [3, L]."""
+        states = np.stack([self.smooth[self.left], self.middle, self.smooth[self.left + 1]])
+        inputs = self.inputs @ np.array([0, 0.5, 1]) ** np.arange(4)[:, None]
+        return np.dstack([states, inputs.transpose(2, 0, 1)]), np.outer([1, 4, 1], self.steps / 6)
+
 
 def build_series(
-    data: Measurements, interpolation: Interpolation, *, skip_switches: bool = False
+    data: Measurements,
+    interpolation: Interpolation,
+    *,
+    skip_switches: bool = False,
+    centred: bool = False,
 ) -> Series:
-    """`skip_switches` leaves out the links on which an input steps to a new level."""
+    """Scales each column to a mean square of 1, about its mean if `centred` (for order 1).
+
+    `skip_switches` leaves out the links on which an input steps to a new level.
+    """
     order, columns = data.order, len(data.names)
     row_nodes, data = _from_start_times(data)
     trajectory, first = data.trajectory, data.first
@@ -128,8 +153,9 @@ def build_series(
     known[first] = data.starts
     exact = np.isfinite(known)
     readings = np.where(exact[:, :columns], known[:, :columns], data.values)
-    scale = _size(readings)
-    readings /= scale
+    centre, scale = _units(readings, centred)
+    readings = (readings - centre) / scale
+    known[:, :columns] -= centre
     weights = np.where(data.weights > 0, data.weights, np.nan)
     typical = np.exp(np.nanmean(np.log(weights), axis=0))
     spread = _completed(times, typical / weights, trajectory)
@@ -138,7 +164,7 @@ def build_series(
     trusted = np.isfinite(readings) / spread
     estimates = [smoother(*pair) for pair in zip(stand_ins.T, trusted.T, strict=True)]
     smooth, middle = with_rates(times, piece, np.column_stack([e[0] for e in estimates]), order)
-    rate_scale = _size(smooth[:, columns:])
+    rate_centre, rate_scale = _units(smooth[:, columns:], centred=False)
     for states in (smooth, middle):
         states[:, columns:] /= rate_scale
     state_scale = np.r_[scale, rate_scale * scale[: len(rate_scale)] / time_scale]
@@ -148,8 +174,9 @@ def build_series(
     values = np.where(observed, np.tile(readings, order), smooth)
     deviation = np.where(values.std(axis=0) > _CONSTANT, values.std(axis=0), 1.0)
     noise = np.tile(np.array([e[1] for e in estimates]) / deviation[:columns], order) * deviation
-    input_scale = _size(data.inputs)
-    inputs = interpolated(_end_to_end(times, trajectory), data.inputs / input_scale, interpolation)
+    input_centre, input_scale = _units(data.inputs, centred)
+    inputs = (data.inputs - input_centre) / input_scale
+    inputs = interpolated(_end_to_end(times, trajectory), inputs, interpolation)
     return Series(
         order=order,
         times=times,
@@ -167,6 +194,7 @@ def build_series(
         noise_ratios=typical**-0.5 / scale if data.common_noise else None,
         noise_guess=deviation,
         deviation=deviation,
+        centre=np.r_[centre, rate_centre, input_centre],
         scale=np.r_[state_scale, input_scale],
         time_scale=time_scale,
         start_times=data.start_times,
@@ -206,12 +234,14 @@ def _links(data: Measurements) -> np.ndarray:
     return linked
 
 
-def _size(cells: np.ndarray) -> np.ndarray:
-    """Each column's root mean square. Zero is kept in place, because sparsity depends on it."""
+def _units(cells: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's centre, and its root mean square about that."""
     peak = np.nanmax(np.abs(cells), axis=0)
     peak[peak == 0] = 1.0
-    size = peak * np.sqrt(np.nanmean((cells / peak) ** 2, axis=0))
-    return np.where(size > 0, size, 1.0)
+    centre = np.nanmean(cells / peak, axis=0) * centred
+    size = np.sqrt(np.nanmean((cells / peak - centre) ** 2, axis=0))
+    # A constant varies only by the rounding of its mean, which must not be magnified.
+    return peak * centre, peak * np.where(size > 1e-14, size, 1.0)
 
 
 def _completed(times: np.ndarray, cells: np.ndarray, trajectory: np.ndarray) -> np.ndarray:

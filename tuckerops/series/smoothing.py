@@ -9,6 +9,8 @@ _STIFFNESSES = 10.0 ** np.arange(-3, 10)
 _STAND_IN = 1e-5
 # The noise's variance may be this many times that of the differences, which short records blur.
 _MARGIN = 4.0
+# No stiffer smoother is tried once the deviance is this far above its least.
+_HOPELESS = 50.0
 
 
 def differences(times: np.ndarray, piece: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -40,11 +42,16 @@ class Smoother:
             return values, 0.1 * float(values.std())
         weights = np.where(weights > 0, weights, _STAND_IN * weights[weights > 0].min())
         mean = values.mean()
-        trials = [self._trial(values - mean, weights, each, freedom) for each in _STIFFNESSES]
+        score, smooth, variance = self._trial(values - mean, weights, _STIFFNESSES[0], freedom)
         # The loosest trial measures the scatter of the differences, which noise cannot much exceed.
         # Without this bound, a quick oscillation passes for noise about a flat line.
-        most = _MARGIN * trials[0][2] / _STIFFNESSES[0]
-        _, smooth, variance = min((t for t in trials if t[2] <= most), key=lambda trial: trial[0])
+        most = _MARGIN * variance / _STIFFNESSES[0]
+        for stiffness in _STIFFNESSES[1:]:
+            trial = self._trial(values - mean, weights, stiffness, freedom)
+            if trial[2] > most or trial[0] > score + _HOPELESS:
+                break
+            if trial[0] < score:
+                score, smooth, variance = trial
         return smooth + mean, float(np.sqrt(variance))
 
     def _trial(

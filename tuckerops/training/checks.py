@@ -17,7 +17,7 @@ from tuckerops.ops.architecture import checked_size
 from tuckerops.ops.torch_private import has_gradient_hooks, has_hooks
 
 OPTIMIZERS = ("auto", "adam", "lbfgs", "lm")
-_LARGEST = 1e140
+LARGEST = 1e140
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 Callback = Callable[[int, float], Any]
@@ -121,9 +121,9 @@ def checked_array(name: str, value: Any, like: Tensor, *, strict: bool = True) -
         tensor = _real_tensor(name, value).to(like.device, torch.float64)
     if tensor.numel() == 0:
         raise ValueError(f"{name} is empty: it has shape {list(tensor.shape)}")
-    if not all(abs(float(end)) < _LARGEST for end in tensor.aminmax()):
+    if not all(abs(float(end)) < LARGEST for end in tensor.aminmax()):
         if (finite := tensor.isfinite()).all():
-            raise ValueError(f"{name} has values beyond {_LARGEST:g}, whose squares overflow")
+            raise ValueError(f"{name} has values beyond {LARGEST:g}, whose squares overflow")
         raise ValueError(f"{name} has NaN or infinity, first at {(~finite).nonzero()[0].tolist()}")
     return tensor
 

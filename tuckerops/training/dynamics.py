@@ -3,31 +3,32 @@
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tuckerops.ops.architecture import Architecture, checked_size
-from tuckerops.ops.losses import Windows
-from tuckerops.optim import Iterate
-from tuckerops.training.adam import adam, warm_up
-from tuckerops.training.checks import Callback, Options, trainer
-from tuckerops.training.dense import dense_form, dense_pays
-from tuckerops.training.descent import matrix_free_newton, quasi_newton
+from tuckerops import ops
+from tuckerops.estimation.fitting import Estimate
+from tuckerops.estimation.ranks import Ranks
+from tuckerops.estimation.validation import Trials, as_trained
+from tuckerops.estimation.verdict import judge
+from tuckerops.ops.architecture import checked_size
+from tuckerops.ops.methods import method_index
+from tuckerops.series.inputs import chosen_interpolation
+from tuckerops.series.measurements import Measurements, read_measurements
+from tuckerops.series.nodes import Series, build_series
+from tuckerops.training.checks import LARGEST, Callback, Options, trainer
+from tuckerops.training.dense import dense_form
 from tuckerops.training.objective import Objective
-from tuckerops.training.progress import Progress
 from tuckerops.training.report import FitReport
-from tuckerops.training.search import chosen_samples, match_coefficients
 from tuckerops.training.session import Session
-from tuckerops.training.slopes import correct_defects, integral_regression
-from tuckerops.training.stages import Schedule, Stage
-from tuckerops.training.survey import surveyed, without_gaps
-from tuckerops.training.trajectories import checked_trajectories
-from tuckerops.training.units import Scale
+from tuckerops.training.strategy import train
+from tuckerops.training.units import Scale, converted
+from tuckerops.training.windows import Windowing
 
 _MOST_SETTING = 1 << 20
-_FIRST_DAMPING = 1e-6
-_FEW_UNKNOWNS, _MOST_UNKNOWNS = 150, 1500
-_LARGEST_NEWTON_STEP = 2e10
+# A model that was not fitted by shooting is judged on this many links, and more if it is large.
+_JUDGED_LINKS = 2000
 
 
 @trainer
@@ -43,6 +44,9 @@ def fit_ode(
     horizon: int | Literal["auto"] = "auto",
     u: Any = None,
     interpolation: str | None = None,
+    weights: Any = None,
+    t0: Any = None,
+    y0: Any = None,
     method: str = "classical_rk4",
     batch_size: int | None = None,
     seed: int = 0,
@@ -51,17 +55,14 @@ def fit_ode(
 ) -> FitReport:
     """Trains a model in place, so that solutions of `y' = model(y, u)` follow the data.
 
+    `t`, `y`, `u`, `interpolation`, `weights`, `t0` and `y0` are as in `discover`. With inputs, the
+    model takes the states and then the inputs.
+
     Args:
-        t: [T], increasing and evenly spaced or not; or a list, with one for each trajectory.
-        y: [T, S]; [T, B, S] for B trajectories on the same times; or a list of trajectories.
         substeps: Runge-Kutta steps from one sample to the next. "auto" takes enough that their
             error does not show in the equations.
         horizon: the samples predicted from one start. "auto" takes 1 for clean data, and more
             for noisy data.
-        u: inputs [T, U] at the times t, batched or listed like y. The model then takes S + U
-            features: the states, then the inputs.
-        interpolation: how u runs between samples: "cubic", "linear" or "hold". By default, as
-            in `odeint`.
         method: the Runge-Kutta method, as in `ops.runge_kutta`.
         batch_size: the windows in each of Adam's steps.
 
@@ -69,25 +70,61 @@ def fit_ode(
     """
     session = Session(model, Options(optimizer, steps, lr, batch_size, seed, callback, distributed))
     settings = _setting("horizon", horizon), _setting("substeps", substeps)
-    given = checked_trajectories(session, t, y, u, interpolation)
-
-    inputs, states = Scale.of(given.x, centred=session.centres_inputs), given.y.shape[1]
-    survey = surveyed(given, inputs.standardised(given.x)[:, :states])
-    given = without_gaps(given, survey.time_unit)
-    standard = given.standardised(inputs, survey.time_unit)
-    rates = inputs.spread[:states] / survey.time_unit
-    outputs = Scale(torch.zeros_like(rates), rates)
-    schedule = Schedule(standard, survey, *settings, method, session.ranks, session.dtype)
-    objective = schedule.objective(schedule.first)
-    with session.training(inputs, outputs, objective, standard.x, survey.rates):
-        stage, session.objective = _train(session, schedule)
-
-    windows = given.windows(
-        given.window_index(1, 1), torch.ones_like(rates), stage.substeps, method
+    method_index(method)
+    data = read_measurements(t, y, u, weights=weights, t0=t0, y0=y0)
+    _check_columns(session, data)
+    data = _pooled(session.ranks, data)
+    # Trial weights overflow as a matter of course; they then score as infinite.
+    with np.errstate(all="ignore"):
+        between = chosen_interpolation(data, interpolation)
+        series = build_series(data, between, centred=session.centres_inputs)
+        windowing = Windowing(session, series, *settings, method)
+        tensor, sizes = windowing.tensor, series.scale[: series.states]
+        inputs = Scale(tensor(series.centre), tensor(series.scale))
+        outputs = Scale(tensor(0 * sizes), tensor(sizes / series.time_scale / windowing.time_unit))
+        x = np.hstack([windowing.states[series.left], series.inputs[..., 0]])
+        with session.training(
+            inputs, outputs, windowing.steps(), tensor(x), tensor(windowing.rates)
+        ):
+            shooting = train(session, windowing)
+            session.objective = shooting.objective() if shooting else windowing.objective()
+        result = converted(session.architecture, session.current(), inputs, outputs)
+        judged, fit = (
+            (shooting.series, shooting.fit) if shooting else _as_trained(session, windowing, result)
+        )
+        assert fit is not None
+        judgement = judge(judged, fit, Trials(judged, fit))
+    one_step = Objective(windowing.cut(1, series.values, sizes), session.ranks)
+    return session.report(
+        one_step.loss(session.architecture, result),
+        one_step.loss(session.architecture, session.given),
+        substeps=windowing.substeps,
+        horizon=(shooting or windowing).horizon,
+        holdout_error=judgement.errors,
+        verdict=judgement.verdict,
     )
-    one_step = Objective(windows, session.ranks, session.dtype)
-    losses = [one_step.loss(session.architecture, w) for w in (session.current(), session.original)]
-    return session.report(*losses, substeps=stage.substeps, horizon=stage.horizon)
+
+
+def _as_trained(session: Session, windowing: Windowing, flat: Tensor) -> tuple[Series, Estimate]:
+    architecture, dense = session.architecture, dense_form(session.architecture)
+    if architecture.out_features * architecture.monomials < architecture.weight_count:
+        # Its function has no more freedom than its coefficients.
+        architecture, flat = (
+            dense,
+            ops.coefficients(architecture, architecture.unflatten(flat)).view(-1),
+        )
+    links = max(_JUDGED_LINKS, 10 * len(flat) // architecture.out_features)
+    series = replace(windowing.series, smooth=windowing.states).sample(links)
+    network = windowing.network(architecture, flat, torch.ones_like(flat))
+    return series, as_trained(series, network, series.smooth, windowing.substeps)
+
+
+def _pooled(ranks: Ranks, data: Measurements) -> Measurements:
+    fields = ("times", "values", "weights", "inputs", "start_times", "starts")
+    arrays = [np.bincount(data.trajectory), *(getattr(data, name) for name in fields)]
+    lengths, *pooled = (each.numpy() for each in ranks.pooled([*map(torch.from_numpy, arrays)]))
+    trajectory = np.repeat(np.arange(len(lengths)), lengths)
+    return replace(data, trajectory=trajectory, **dict(zip(fields, pooled, strict=True)))
 
 
 def _setting(name: str, value: int | str) -> int | None:
@@ -98,87 +135,16 @@ def _setting(name: str, value: int | str) -> int | None:
     return checked_size(name, value, _MOST_SETTING)
 
 
-def _train(session: Session, schedule: Schedule) -> tuple[Stage, Objective]:
-    optimizer, stage = session.options.optimizer, schedule.single_stage()
-    if optimizer in ("auto", "lm") and dense_pays(session):
-        return _through_coefficients(session, schedule)
-    if optimizer == "adam":
-        adam(session, schedule.objective(stage, session.dtype))
-        return stage, schedule.objective(stage)
-    chosen = None if optimizer == "lbfgs" else chosen_samples(session, session.objective.size)
-    if chosen is not None:
-        reached, objective = _through_rates(session, schedule, chosen)
-        stage = replace(stage, substeps=reached.substeps)
-        if objective.loss(session.architecture, session.progress.weights) <= schedule.negligible:
-            return stage, schedule.objective(stage)
-    elif optimizer == "auto":
-        warm_up(session, schedule.objective(stage, session.dtype))
-    return _descend(session, schedule, stage)
-
-
-def _through_rates(session: Session, schedule: Schedule, chosen: Tensor) -> tuple[Stage, Objective]:
-    """Searches for the weights on some of the shortest windows."""
-
-    def descent(_: Architecture, objective: Objective, *__: Any) -> None:
-        correct_defects(session, objective, chosen, schedule.scale, schedule.negligible)
-
-    given = session.architecture, session.step_scale, session.progress
-    return schedule.descend(descent, *given, schedule.first, torch.float64)
-
-
-def _descend(session: Session, schedule: Schedule, stage: Stage) -> tuple[Stage, Objective]:
-    newton = session.options.optimizer == "lm"
-    descent, dtype = (
-        (matrix_free_newton, torch.float64) if newton else (quasi_newton, session.dtype)
-    )
-    stage, _ = schedule.descend(
-        descent, session.architecture, session.step_scale, session.progress, stage, dtype
-    )
-    return stage, schedule.objective(stage)
-
-
-def _through_coefficients(session: Session, schedule: Schedule) -> tuple[Stage, Objective]:
-    """Fits the dense polynomial, which has few false minima, and then the model to it."""
-    architecture, progress = session.architecture, session.progress
-    assert isinstance(session.objective.data, Windows)
-    regression, duration = integral_regression(session, session.objective.data)
-    dense, scale = dense_form(architecture), schedule.scale * duration
-    start = regression.solve(regression.moments, _FIRST_DAMPING).view(-1)
-    stage = schedule.stable_start(dense, start)
-    if stage is None:
-        start, stage = torch.zeros_like(start), schedule.first
-    found = progress if architecture == dense else Progress(start)
-    found.weights = start
-    if _shooting_pays(session, schedule, dense):
-        stage, objective = schedule.shoot(dense, torch.ones_like(start), found, stage)
-    else:
-        stage = replace(stage, horizon=schedule.single_stage().horizon)
-        stage, objective = schedule.descend(
-            quasi_newton, dense, regression.whitening(), found, stage, torch.float64
+def _check_columns(session: Session, data: Measurements) -> None:
+    features, outputs = session.architecture.in_features, session.architecture.out_features
+    states, inputs = len(data.names), len(data.input_names)
+    if (features, outputs) != (states + inputs, states):
+        raise ValueError(
+            f"model maps {features} features to {outputs}, but y has {states} columns and u "
+            f"{f'has {inputs}' if inputs else 'is not given'}: it must map the states, then the "
+            "columns of u, to the states' rates"
         )
-    if found is progress:
-        return stage, objective
-
-    solution = Iterate(found.weights, objective.loss(dense, found.weights))
-    negligible = max(schedule.negligible, 1e-9 * solution.loss)
-    excess = match_coefficients(session, regression, solution, scale, negligible)
-    # The regression measures single steps well, but not how errors grow along a window.
-    if excess <= max(10 * negligible, 0.1 * solution.loss * (stage.horizon == 1)) or progress.spent:
-        return stage, objective
-    # The model cannot hold those coefficients, so the data must say what it should give up.
-    stage = schedule.resumed(architecture, progress.weights, stage, solution.loss)
-    if _shooting_pays(session, schedule, architecture):
-        return schedule.shoot(architecture, session.step_scale, progress, stage)
-    return _descend(session, schedule, replace(stage, horizon=schedule.single_stage().horizon))
-
-
-def _shooting_pays(session: Session, schedule: Schedule, architecture: Architecture) -> bool:
-    """Whether Gauss-Newton beats L-BFGS: with few unknowns, or when it is needed for noise."""
-    coefficients = architecture.out_features * architecture.monomials
-    unknowns = max(coefficients, architecture.weight_count)
-    cost = 2.0 * schedule.trajectories.y.numel() * coefficients**2
-    needed = schedule.single_stage().horizon > 1 or session.options.optimizer == "lm"
-    affordable = unknowns <= _MOST_UNKNOWNS and cost <= _LARGEST_NEWTON_STEP
-    if architecture.kind != "polynomial":
-        return affordable
-    return unknowns <= _FEW_UNKNOWNS or (needed and affordable)
+    if max(np.nanmax(np.abs(each), initial=0) for each in (data.values, data.inputs)) > LARGEST:
+        raise ValueError(f"y or u has values beyond {LARGEST:g}, whose squares overflow")
+    if not (read := data.weights.any(axis=0)).all():
+        raise ValueError(f"y has no value in column {data.names[read.argmin()]!r}")

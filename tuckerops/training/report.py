@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 Status = Literal["converged", "step limit", "diverged"]
 
 
@@ -22,6 +24,10 @@ class FitReport:
             learned nothing. One entry per step; with minibatches, that of the minibatch.
         substeps: for `fit_ode`, the Runge-Kutta steps between two samples.
         horizon: for `fit_ode`, the samples predicted from one start.
+        holdout_error: for `fit_ode`, each state's error in held-out free runs, over its standard
+            deviation.
+        verdict: for `fit_ode`, "fits", "approximate" or "does not fit", as `discover` gives it.
+            Read this, and not `status`, to know whether the equations are any good.
     """
 
     loss: float
@@ -32,6 +38,8 @@ class FitReport:
     history: list[float] = field(repr=False)
     substeps: int | None = None
     horizon: int | None = None
+    holdout_error: np.ndarray | None = field(default=None, compare=False)
+    verdict: str | None = None
 
     @property
     def converged(self) -> bool:
@@ -43,6 +51,11 @@ class FitReport:
 
     def __str__(self) -> str:
         kept = "; the model keeps its best parameters" if self.diverged else ""
+        if self.holdout_error is not None:
+            kept += (
+                f". Verdict: {self.verdict}. Held-out free runs miss by up to "
+                f"{100 * self.holdout_error.max():.3g}% of a state's standard deviation"
+            )
         return (
             f"loss {self.loss:.3g} (from {self.initial_loss:.3g}) after {self.steps:,} steps of "
             f"{self.optimizer}: {self.status}{kept}"

@@ -1,131 +1,128 @@
-"""Gauss-Newton on windows of trajectories, through the sensitivities of the dense polynomial.
+"""Drives the shooting engine for `fit_ode`: from one step at a time to unbroken solutions."""
 
-With noisy data each window's start is an unknown too, since a start taken from the data biases
-the fit. The starts are eliminated window by window, so they add nothing to the linear system.
-"""
-
-import math
 from dataclasses import replace
+from functools import partial
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from tuckerops import ops
-from tuckerops.ops.architecture import Architecture
-from tuckerops.ops.losses import Windows
-from tuckerops.optim import Iterate, damped_solver
-from tuckerops.training.objective import Objective, predictions, solver_options, taken
+from tuckerops.estimation.continuation import LOOSE, tightened
+from tuckerops.estimation.defects import choose_substeps, shooting_defects
+from tuckerops.estimation.fitting import Estimate, Step, refine
+from tuckerops.estimation.noise import autocorrelation
+from tuckerops.estimation.ranks import Ranks
+from tuckerops.series.nodes import NOISE_FLOOR, Series
+from tuckerops.training.network import Network
+from tuckerops.training.objective import Objective
+from tuckerops.training.progress import Progress
+from tuckerops.training.windows import LONGEST_HORIZON, Windowing
 
-_BLOCK_VALUES = 1 << 20
-_LEAST_BLOCK = 16
-# Coefficients in standard units are about this large. The prior weighs as much as one sample,
-# and settles only what the data leave open, such as the field far from a limit cycle.
-_COEFFICIENT_SIZE = 3.0
+# A stage takes at most this many rounds, each with its own noise and substeps, of so many steps.
+_ROUNDS, _STEPS = 6, 150
+# Less process noise is preferred until it forecasts the next reading this much worse.
+_SLACK = 1.2
+# Noise in the readings makes successive one-step errors correlate by -0.5, and misfit positively.
+_NOISY_CORRELATION = -0.25
+# The integration error on a link, over the residual. Absorbing it would bend the coefficients.
+_TOLERANCE = 1e-2
+# The same in the derivatives, where it only slows the last steps.
+_DERIVATIVE_ERROR = 3e-6
 
 
 class Shooting:
-    """A point is the flat weights, followed by the windows' starts [B, S] if they are free.
+    """`fit` is the latest estimate, of `series`. Its path is one solution for `horizon` steps."""
 
-    The loss is the objective's times `1 + prior |c|²`, so that exact data are still fitted exactly.
-    """
+    def __init__(self, windowing: Windowing, ranks: Ranks) -> None:
+        self.windowing, self.ranks = windowing, ranks
+        self.fit: Estimate | None = None
+        self._use(one_step=windowing.horizon == 1)
 
-    def __init__(
-        self, architecture: Architecture, objective: Objective, step_scale: Tensor, free: bool
-    ) -> None:
-        assert isinstance(objective.data, Windows)
-        self.architecture, self.objective, self.windows = architecture, objective, objective.data
-        self.step_scale, self.free = step_scale, free
-        self.prior = 1 / (objective.count * _COEFFICIENT_SIZE**2)
-        # Every window has a first step, and its start weighs as much as that step's end.
-        self.scale = torch.cat([self.windows.scale[:1], self.windows.scale])
+    def _use(self, one_step: bool) -> None:
+        """Single steps start at the readings. Longer runs have their starts fitted too."""
+        series, self.one_step = self.windowing.series, one_step
+        if one_step:
+            trusted = series.observed | series.exact
+            series = replace(series, exact=trusted, noise_ratios=1 / self.windowing.scale)
+        # Pieces are what ranks, and a GPU's blocks, can work on side by side.
+        self.series = series.cut((not one_step and self.windowing.asked_horizon) or LONGEST_HORIZON)
 
-    def split(self, point: Tensor) -> tuple[Tensor, Tensor]:
-        flat, starts = point.tensor_split([self.architecture.weight_count])
-        return flat, starts.view(self.windows.y[0].shape) if self.free else self.windows.y[0]
+    def train(self, network: Network, progress: Progress) -> bool:
+        """Leaves the best weights in `progress`. False if the network overflows from the start."""
+        windowing, self._progress = self.windowing, progress
+        progress.optimizers["lm"] = None
+        earlier = self.fit or Estimate(network, windowing.states, self.series.noise, 0.0)
+        start = Estimate(network, earlier.path, earlier.noise, 1.0 if self.one_step else LOOSE)
+        fit = self._settled(self.series, start)
+        if fit.last is None:
+            return progress.spent
+        if self.one_step and not (windowing.asked_horizon or progress.spent) and self._noisy(fit):
+            self._use(one_step=False)
+            fit = self._settled(self.series, replace(fit, process_noise=LOOSE))
+        level, asked = fit.level, windowing.asked_horizon
+        while not (self.one_step or fit.process_noise == 0 or self._exact(fit) or progress.spent):
+            tighter = tightened(self.series, fit, self._settled)
+            if not tighter.level < (np.inf if asked else _SLACK * level):
+                break
+            fit, level = tighter, min(level, tighter.level)
 
-    def coefficients(self, flat: Tensor) -> Tensor:
-        return ops.coefficients(self.architecture, self.architecture.unflatten(flat))
+        self.fit, progress.weights = fit, fit.model.weights
+        converged = not progress.spent and self._converged
+        progress.status = "converged" if converged else "step limit"
+        reach = round(1 / max(fit.process_noise, 1 / np.diff(self.series.bounds).max()))
+        self.horizon = windowing.horizon if asked else 1 if self._exact(fit) else reach
+        return True
 
-    def loss(self, point: Tensor) -> float:
-        flat, starts = self.split(point)
-        own = self.objective.ranks.share(self.objective.size)
-        data = taken(self.windows, own)
-        y = predictions(self.architecture, flat, replace(data, y=starts[None, own]))
-        errors = (torch.cat([starts[None, own], y]) - data.y) * self.scale[:, own]
-        total = float(self.objective.ranks.sum(errors.square_().sum()))
-        penalty = self.prior * float(self.coefficients(flat).square().sum())
-        return total / self.objective.count * (1 + penalty)
+    def objective(self) -> Objective:
+        """Free runs from the fitted path, by which the model is compared with what it was."""
+        assert self.fit is not None
+        windowing, horizon = self.windowing, min(self.horizon, self.series.horizon // 2)
+        windows = windowing.cut(horizon, self.series.values, windowing.scale, self.fit.path)
+        return Objective(windows, self.ranks)
 
-    def linearised(self, point: Tensor) -> "_Linearised":
-        return _Linearised(self, point)
+    def _exact(self, fit: Estimate) -> bool:
+        return bool((fit.noise < 10 * NOISE_FLOOR * self.series.deviation).any())
 
+    def _noisy(self, fit: Estimate) -> bool:
+        assert fit.residual is not None
+        correlation = autocorrelation(self.series, fit.residual)[1].mean()
+        return correlation < _NOISY_CORRELATION and not self._exact(fit)
 
-class _Linearised:
-    def __init__(self, problem: Shooting, point: Tensor) -> None:
-        self.problem, self.point = problem, point
-        objective, (flat, starts) = problem.objective, problem.split(point)
-        coefficients = problem.coefficients(flat)
-        size = coefficients.numel()
-        # The Gram matrix of [J, r], and for each start its own solution of the same columns.
-        sums = flat.new_zeros(size + 1, size + 1)
-        self.start_steps = flat.new_zeros(*starts.shape, size + 1) if problem.free else None
-        rows = max(_LEAST_BLOCK, _BLOCK_VALUES // (problem.scale[:, 0].numel() * size))
-        for block in objective.ranks.blocks(objective.size, rows):
-            columns = self._columns(coefficients, starts, block)
-            sums.addmm_(columns.T, columns)
-        sums = objective.ranks.sum(sums) / objective.count
-
-        self.loss = problem.loss(point)
-        factor = 1 + problem.prior * float(coefficients.square().sum())
-        ridge = problem.prior * self.loss / factor
-        gram, slope = (
-            factor * sums[:-1, :-1],
-            factor * sums[-1, :-1] + ridge * coefficients.view(-1),
-        )
-        gram.diagonal().add_(ridge)
-        self.start_gain = self.loss - factor * float(sums[-1, -1])
-        self.chain = None
-        if problem.architecture.kind != "polynomial":
-            weights = problem.architecture.unflatten(flat)
-            self.chain = (
-                ops.coefficient_jacobian(problem.architecture, weights) * problem.step_scale
+    def _settled(self, series: Series, fit: Estimate, iterations: int = _STEPS) -> Estimate:
+        """Refines until the noise agrees with the residuals, and the substeps with both."""
+        windowing, errors = self.windowing, fit.noise
+        finest = np.sqrt(windowing.negligible) / windowing.scale / _TOLERANCE / 2
+        for _ in range(_ROUNDS):
+            if self._progress.spent:
+                break
+            if windowing.asked_substeps:
+                substeps = np.full(len(series.left), windowing.asked_substeps)
+            else:
+                substeps = choose_substeps(series, fit.model, fit.path, errors, _TOLERANCE)
+            self._noise, self._taken = fit.noise, 0
+            # Doubling the step of a fourth-order method costs four bits.
+            spare = np.log2(_DERIVATIVE_ERROR / (_TOLERANCE * errors).max()) // 4
+            thinning = 1 if windowing.asked_substeps else 2 ** int(max(spare, 0))
+            shoot = partial(
+                shooting_defects, series, substeps=substeps, ranks=self.ranks, thinning=thinning
             )
-            gram, slope = self.chain.T @ gram @ self.chain, slope @ self.chain
-        self.gram, self.slope, self.curvature = gram, slope, float(gram.diagonal().max())
-
-    def _columns(self, coefficients: Tensor, starts: Tensor, block: slice) -> Tensor:
-        """The weighted [J, r] of these windows, less what moving their starts can explain."""
-        problem = self.problem
-        data = taken(problem.windows, block)
-        assert isinstance(data, Windows)
-        y, by_start, by_terms = ops.sensitivities(
-            coefficients, problem.architecture.degree, starts[block], data.t, **solver_options(data)
-        )
-        first = 0 if problem.free else 1
-        scale = problem.scale[first:, block, :, None].transpose(0, 1)
-        parts = [by_terms[first:].transpose(0, 1), (y - data.y)[first:, ..., None].transpose(0, 1)]
-        columns = torch.cat(parts, dim=-1).mul_(scale).flatten(1, 2)
-        if self.start_steps is not None:
-            basis, triangle = torch.linalg.qr((by_start.transpose(0, 1) * scale).flatten(1, 2))
-            explained = basis.mT @ columns
-            columns.baddbmm_(basis, explained, alpha=-1)
-            self.start_steps[block] = -torch.linalg.solve_triangular(
-                triangle, explained, upper=True
+            trial = refine(
+                series, fit, iterations=iterations, tolerance=0.1, shoot=shoot, watch=self._record
             )
-        return columns.flatten(0, 1)
+            if trial.last is None:
+                return fit if fit.last and errors is not fit.noise else trial
+            windowing.substeps, self._converged = int(substeps.max()), self._taken < iterations
+            # The noise has a floor, under which exact data still show their residual.
+            left = np.maximum(fit.noise * np.sqrt(trial.squares / max(series.freedom, 1)), finest)
+            agrees = np.abs(np.log(trial.noise / fit.noise)).max() < 0.2
+            fit, coarse, errors = trial, (left < errors / 4).all(), np.minimum(left, trial.noise)
+            if (agrees and not coarse) or not self._converged:
+                break
+        return fit
 
-    def trial(self, damping: float) -> tuple[Iterate, float]:
-        solve = damped_solver(self.gram, damping)
-        if solve is None:
-            return Iterate(self.point, math.inf), math.inf
-        step = -solve(self.slope)
-        predicted = float(step @ (damping * step - self.slope))
-        steps = [step if self.chain is None else step * self.problem.step_scale]
-        if self.start_steps is not None:
-            share = 1 / (1 + damping / self.curvature)
-            change = step if self.chain is None else self.chain @ step
-            moves = self.start_steps @ torch.cat([change, change.new_full([1], share)])
-            steps.append(self.problem.objective.ranks.sum(moves).view(-1))
-            predicted += share * (2 - share) * self.start_gain
-        point = self.point + torch.cat(steps)
-        return Iterate(point, self.problem.loss(point)), predicted
+    def _record(self, step: Step) -> bool:
+        assert isinstance(step.model, Network)
+        errors = step.regression.residual.reshape(-1, len(self._noise)) * self._noise
+        self._progress.weights, self._taken = step.model.weights, self._taken + 1
+        self._progress.record(
+            [float(np.mean((errors * self.windowing.scale) ** 2) * step.inflation)]
+        )
+        return self._progress.spent

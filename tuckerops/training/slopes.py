@@ -1,51 +1,52 @@
 """Trajectories read as samples of their rates, which gives a fit to them its start."""
 
-import torch
+import numpy as np
 from torch import Tensor
 
 from tuckerops import ops
-from tuckerops.ops.losses import Windows
 from tuckerops.training.dense import Regression
 from tuckerops.training.objective import Objective, predictions, taken
 from tuckerops.training.search import match_samples
 from tuckerops.training.session import Session
+from tuckerops.training.windows import Windowing
 
 
-def _midpoints(windows: Windows) -> tuple[Tensor, Tensor]:
-    """The model's inputs [H, B, d] halfway along each interval, and the intervals [H, B]."""
-    points = (windows.y[1:] + windows.y[:-1]) / 2
-    if windows.inputs is not None:
-        halfway = windows.inputs @ windows.inputs.new_tensor([1, 1 / 2, 1 / 4, 1 / 8])
-        points = torch.cat([points, halfway], dim=2)
-    return points, windows.t.diff(dim=0)
+def weak_regression(session: Session, windowing: Windowing) -> tuple[Regression, Tensor]:
+    """Each link's change against the integral of the monomials, which is linear in the unknowns.
 
-
-def integral_regression(session: Session, windows: Windows) -> tuple[Regression, Tensor]:
-    """Each window's change against the midpoint rule's integral, which is linear in the unknowns.
-
-    Also returns the windows' usual duration, which the changes are divided by.
+    Also returns the weights [S] with which an error in the rates counts as one in the loss.
     """
-    points, spans = _midpoints(windows)
-    duration = spans.sum(dim=0).square().mean().sqrt()
-    change = (windows.y[-1] - windows.y[0]) / duration
-    degree = session.architecture.degree
-    return Regression(points, spans / duration, change, degree, session.ranks), duration
+    series = windowing.series
+    points, weights = series.quadrature()
+    step = np.sqrt(np.mean(series.steps**2))
+    change = (series.smooth[series.left + 1] - series.smooth[series.left]) * windowing.time_unit
+    tensors = map(windowing.tensor, (points, weights / step, change / step))
+    regression = Regression(*tensors, session.architecture.degree, session.ranks)
+    return regression, windowing.tensor(windowing.scale * step / windowing.time_unit)
 
 
 def correct_defects(
-    session: Session, objective: Objective, chosen: Tensor, scale: Tensor, negligible: float
+    session: Session, windowing: Windowing, objective: Objective, chosen: Tensor
 ) -> None:
-    """Fits the rates in the middle of the `chosen` windows, where each output is its own problem.
+    """Fits the rates in the middle of the `chosen` links, where each output is its own problem.
 
     The targets are the model's own rates plus what its solutions still miss, round after round,
-    so that exact data end up fitted exactly. `scale` [S] weighs the error at a window's end.
+    so that exact data end up fitted exactly. `objective` is that of single steps.
     """
-    architecture, progress = session.architecture, session.progress
-    windows = taken(objective.data, chosen)
-    assert isinstance(windows, Windows)
-    points, spans = _midpoints(windows)
-    durations = spans.sum(dim=0)[:, None]
-    x, scale = (points * spans[..., None]).sum(dim=0) / durations, scale * durations.mean()
+    architecture, progress, negligible = (
+        session.architecture,
+        session.progress,
+        windowing.negligible,
+    )
+    windows, x = (
+        taken(objective.data, chosen),
+        windowing.tensor(windowing.series.quadrature()[0][1]),
+    )
+    x, durations = (
+        x[chosen],
+        windowing.tensor(windowing.series.steps / windowing.time_unit)[chosen, None],
+    )
+    scale = windowing.tensor(windowing.scale) * durations.mean()
     loss = objective.loss(architecture, progress.weights)
     while not (progress.spent or loss <= negligible):
         y = (windows.y[-1] - windows.y[0]) / durations
