@@ -76,7 +76,7 @@ def discover(
     variables = _variables(data, order)
     given = parse_equations(equations, data.names, variables, _aliases(data, order))
     unknown = len(data.names) - len(given.columns)
-    readings = np.count_nonzero(data.weights)
+    readings = int(np.count_nonzero(data.weights))
     first, highest = _degrees(degree, unknown, len(variables), readings)
     report = progress or (lambda stage: None)
     search = Search(given, first, highest, max_terms, between, report)

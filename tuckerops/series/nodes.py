@@ -117,6 +117,12 @@ class Series:
         parts = {name: getattr(self, name)[kept] for name in ("left", *_LINK_FIELDS)}
         return replace(self, **parts)
 
+    def starts(self, path: np.ndarray) -> np.ndarray:
+        """[trajectories, S]: the first states of path [N, S], in the user's units."""
+        first = np.flatnonzero(np.diff(self.trajectory, prepend=-1))
+        states = np.where(self.exact[first], self.values[first], path[first])
+        return self.centre[: self.states] + self.scale[: self.states] * states
+
     def quadrature(self) -> tuple[np.ndarray, np.ndarray]:
         """Simpson's rule along the smooth data: points [3, L, S + U] and their weights [3, L]."""
         states = np.stack([self.smooth[self.left], self.middle, self.smooth[self.left + 1]])

@@ -17,6 +17,7 @@ from tuckerops.ops.methods import method_index
 from tuckerops.series.inputs import chosen_interpolation
 from tuckerops.series.measurements import Measurements, read_measurements
 from tuckerops.series.nodes import Series, build_series
+from tuckerops.symbolic.notation import text_name
 from tuckerops.training.checks import LARGEST, Callback, Options, trainer
 from tuckerops.training.dense import dense_form
 from tuckerops.training.objective import Objective
@@ -102,6 +103,9 @@ def fit_ode(
         horizon=(shooting or windowing).horizon,
         holdout_error=judgement.errors,
         verdict=judgement.verdict,
+        notes=judgement.reasons([text_name(name) for name in data.names]),
+        starts=series.starts(fit.path if shooting else windowing.states),
+        interpolation=between if data.input_names else None,
     )
 
 

@@ -28,6 +28,9 @@ class FitReport:
             deviation.
         verdict: for `fit_ode`, "fits", "approximate" or "does not fit", as `discover` gives it.
             Read this, and not `status`, to know whether the equations are any good.
+        notes: for `fit_ode`, what kept the verdict from "fits".
+        starts: for `fit_ode`, each trajectory's first state [trajectories, S], as well as is known.
+        interpolation: for `fit_ode`, how the inputs ran between samples; give it to `odeint`.
     """
 
     loss: float
@@ -40,6 +43,9 @@ class FitReport:
     horizon: int | None = None
     holdout_error: np.ndarray | None = field(default=None, compare=False)
     verdict: str | None = None
+    notes: list[str] = field(default_factory=list)
+    starts: np.ndarray | None = field(default=None, compare=False, repr=False)
+    interpolation: str | list[str] | None = None
 
     @property
     def converged(self) -> bool:
