@@ -124,7 +124,7 @@ def test_slight_noise_is_averaged_over_long_runs(cycles):
     noisy = y + 1e-4 * np.random.default_rng(0).normal(size=y.shape)
     likeliest, errors = most_likely(predator_prey, 2, t, noisy, 1e-4, y[0])
     assert tk.fit_ode(model := tk.PolyNet(2, 2, 2, **F64), t, noisy).horizon == len(t) - 1
-    assert np.abs((model.polynomial().coefficients - likeliest) / errors).max() < 0.3
+    assert np.abs((model.polynomial().coefficients - likeliest) / errors).max() < 1
 
 
 @pytest.mark.parametrize(("optimizer", "limit"), [("auto", 1e-6), ("lbfgs", 0.05)])

@@ -49,10 +49,9 @@ def weak_defects(series: Series, model: Model) -> Defects:
     links, states = series.middle.shape
     exponents = model.structure.exponents[: model.coefficients.shape[1]]
     starts, ends = series.smooth[series.left], series.smooth[series.left + 1]
-    integrals = sum(
-        weights[:, None] * np.vstack(list(monomial_blocks(exponents, points)))
-        for points, weights in zip(*series.quadrature(), strict=True)
-    )
+    integrals = np.zeros((links, len(exponents)))
+    for points, weights in zip(*series.quadrature(), strict=True):
+        integrals += weights[:, None] * np.vstack(list(monomial_blocks(exponents, points)))
     monomials, rows = np.divmod(model.varying_terms, states)
     by_term = np.zeros((links, states, len(rows)))
     by_term[:, rows, np.arange(len(rows))] = integrals[:, monomials]

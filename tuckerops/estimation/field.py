@@ -24,11 +24,17 @@ class Runs(NamedTuple):
 class Field(ABC):
     """The right-hand side of an ODE, in a series' units, as a function of K unknowns."""
 
-    device = CPU
     # The unit of time of the rates, in the series' typical steps.
     time_unit = 1.0
-    # Levenberg's damping at a fit's first step, for unknowns that the equations bend strongly in.
-    damping = 0.0
+
+    @property
+    def device(self) -> torch.device:
+        return CPU
+
+    @property
+    def damping(self) -> float:
+        """Levenberg's damping at a fit's first step, for equations that curve in their unknowns."""
+        return 0.0
 
     @property
     def prior(self) -> np.ndarray | None:

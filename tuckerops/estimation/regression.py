@@ -125,7 +125,7 @@ class Regression:
         by_reading[series.left + 1] -= by_miss
         errors = by_reading * self.observation.reading_noise.clip(min=0)[..., None]
         disturbances = by_miss * self._process[..., None]
-        return sum(np.einsum("kjn,kjn->j", each, each) for each in (errors, disturbances))
+        return np.add(*(np.einsum("kjn,kjn->j", each, each) for each in (errors, disturbances)))
 
     def noise(self, residual: np.ndarray, unknowns: int) -> np.ndarray:
         """The noise [S] that this residual shows, if so many unknowns were fitted to leave it."""

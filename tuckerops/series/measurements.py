@@ -76,7 +76,8 @@ def read_measurements(
     given = _each(weights, count, "weights") if listed and _is_list(weights, 1) else None
     labels, input_labels = column_labels(tables[0]), column_labels(forcing[0])
 
-    parts, origins = [], []
+    parts: list[tuple[np.ndarray, ...]] = []
+    origins = []
     for clock, table, drive, weight in zip(
         clocks, tables, forcing, given or [weights] * count, strict=True
     ):
@@ -103,7 +104,7 @@ def read_measurements(
         raise ValueError("t holds dates for some trajectories and numbers for others")
 
     lengths = np.concatenate([np.full(part[1].shape[1], len(part[1])) for part in parts])
-    trajectory, times, *cells = _merged(
+    trajectory, times, readings, cell_weights, forced = _merged(
         np.repeat(np.arange(len(lengths)), lengths), *map(_end_to_end, zip(*parts, strict=True))
     )
     first = times[np.flatnonzero(np.diff(trajectory, prepend=-1))]
@@ -111,7 +112,9 @@ def read_measurements(
     return Measurements(
         trajectory,
         times,
-        *cells,
+        readings,
+        cell_weights,
+        forced,
         _start_times(t0, y0, first, origins),
         _starts(y0, len(first), state_names, order),
         state_names,

@@ -128,7 +128,8 @@ def _pooled(ranks: Ranks, data: Measurements) -> Measurements:
     arrays = [np.bincount(data.trajectory), *(getattr(data, name) for name in fields)]
     lengths, *pooled = (each.numpy() for each in ranks.pooled([*map(torch.from_numpy, arrays)]))
     trajectory = np.repeat(np.arange(len(lengths)), lengths)
-    return replace(data, trajectory=trajectory, **dict(zip(fields, pooled, strict=True)))
+    changes: dict[str, Any] = dict(zip(fields, pooled, strict=True))
+    return replace(data, trajectory=trajectory, **changes)
 
 
 def _setting(name: str, value: int | str) -> int | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -77,5 +78,9 @@ class Network(PolynomialField):
 
     def solve(self, runs: Runs, substeps: int) -> Tensor:
         weights = self.architecture.unflatten(self.weights)
-        options = {"inputs": runs.inputs, "method": self.method, "substeps": substeps}
+        options: dict[str, Any] = {
+            "inputs": runs.inputs,
+            "method": self.method,
+            "substeps": substeps,
+        }
         return ops.runge_kutta(self.architecture, weights, runs.starts, runs.times, **options)

@@ -20,8 +20,8 @@ def weak_regression(session: Session, windowing: Windowing) -> tuple[Regression,
     points, weights = series.quadrature()
     step = np.sqrt(np.mean(series.steps**2))
     change = (series.smooth[series.left + 1] - series.smooth[series.left]) * windowing.time_unit
-    tensors = map(windowing.tensor, (points, weights / step, change / step))
-    regression = Regression(*tensors, session.architecture.degree, session.ranks)
+    x, shares, rates = map(windowing.tensor, (points, weights / step, change / step))
+    regression = Regression(x, shares, rates, session.architecture.degree, session.ranks)
     return regression, windowing.tensor(windowing.scale * step / windowing.time_unit)
 
 

@@ -108,7 +108,9 @@ class Windowing:
         y[0] = y[0] if starts is None else starts[nodes[0]]
         cubics = series.inputs[first + np.minimum(ahead[:-1], remaining - 1)]
         return Windows(
-            *map(self.tensor, (y, series.times[nodes] / self.time_unit, weights)),
+            self.tensor(y),
+            self.tensor(series.times[nodes] / self.time_unit),
+            self.tensor(weights),
             self.tensor(cubics) if cubics.size else None,
             self.method,
             self.substeps,
