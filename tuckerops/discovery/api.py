@@ -45,15 +45,16 @@ def discover(
     """Finds sparse polynomial differential equations that explain measurements.
 
     Args:
-        t: times [T], in any order and spacing, or a list with one such array per trajectory.
-        y: readings [T, columns] with NaN where missing, or a list of them. Arrays, tensors and
-            DataFrames all serve.
+        t: times or dates [T], in any order and spacing. For trajectories on different times,
+            [T, trajectories] or a list.
+        y: readings [T, columns] with NaN where missing; [T, trajectories, columns]; or a list of
+            trajectories. Arrays, tensors and DataFrames all serve.
         degree: the highest degree of a candidate term. "auto" allows 3, and up to 5 where
             that clearly helps.
         max_terms: the most terms in all the discovered equations together.
         equations: a right-hand side per column, such as "a*x - b*x*y", or None for one to be
             discovered; or a dict of some, by column name. Unknown names are parameters.
-        u: measured inputs [T, inputs], or a list of them.
+        u: measured inputs [T, inputs], batched or listed like y.
         order: 1, or 2 where the columns are positions and the equations give accelerations.
         names: the columns' names. By default a DataFrame's own, else x0, x1, ...
         t0: the time of the known start, by default each trajectory's first.

@@ -76,7 +76,8 @@ def _through_coefficients(session: Session, windowing: Windowing, shooting: Shoo
     # The weak form's equations may overflow between two samples, and no motion cannot.
     found.weights = weak if steps.loss(dense, weak) < math.inf else 0 * weak
     exact = False
-    if not affordable or (windowing.horizon == 1 and len(weak) > _FEW_UNKNOWNS):
+    quicker = session.options.optimizer == "auto" and windowing.horizon == 1
+    if not affordable or (quicker and len(weak) > _FEW_UNKNOWNS):
         windowing.descend(quasi_newton, dense, regression.whitening(), found, windowing.objective)
         exact = windowing.steps().loss(dense, found.weights) <= windowing.negligible
     if affordable and not exact:
