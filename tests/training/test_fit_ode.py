@@ -169,6 +169,26 @@ def test_the_verdict_tells_good_equations_from_ones_that_only_converged(cycles, 
     assert "does not fit" in str(bad)
 
 
+def test_weights_that_only_memorise_a_noisy_record_do_not_fit():
+    def lorenz96(*x):
+        return [(x[(i + 1) % 10] - x[i - 2]) * x[i - 1] - x[i] + 8 for i in range(10)]
+
+    rng, t = np.random.default_rng(0), np.linspace(0, 2, 200)
+    y = solved(lorenz96, 3 * rng.normal(size=10), t) + 0.05 * rng.normal(size=(200, 10))
+    model = tk.PolyNet(10, 10, 2, **F64)
+    assert tk.fit_ode(model, t, y, optimizer="lbfgs", steps=200).verdict == "does not fit"
+
+
+def test_sums_in_blocks_give_the_same_fit(cycles, monkeypatch):
+    t, y = cycles
+    noisy, found = y + 0.1 * np.random.default_rng(0).normal(size=y.shape), []
+    for values in (1 << 22, 1000):
+        monkeypatch.setattr("tuckerops.estimation.defects._BLOCK_VALUES", values)
+        report = tk.fit_ode(model := tk.PolyNet(2, 2, 2, **F64), t, noisy)
+        found.append(np.r_[model.polynomial().coefficients.ravel(), report.holdout_error])
+    np.testing.assert_allclose(*found, atol=1e-9)
+
+
 def test_auto_is_exact_where_the_data_barely_determine_the_terms():
     rng, t = np.random.default_rng(0), np.linspace(0, 6, 40)
     rivalry = np.eye(7) + 0.5 * rng.normal(size=(7, 7)) * (rng.random((7, 7)) < 0.2) * (

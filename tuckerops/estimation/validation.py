@@ -59,7 +59,10 @@ class Trials:
         series, folds = self._series, min(_FOLDS, len(self.windows))
         if fit.last is None:
             # It cannot be refitted, so generalised cross-validation allows for its unknowns.
-            spare = max(1 - len(fit.model.unknowns) / max(series.freedom, 1), 0.0)
+            # Close readings repeat each other: those that the smoother averages out do not count.
+            scatter = ((series.values - series.smooth) / series.noise) ** 2 / series.spread
+            independent = max(series.freedom - scatter.sum(), 1)
+            spare = max(1 - len(fit.model.unknowns) / independent, 0.0)
             errors = self.error(self.forecast(fit.model))
             most = (_FAR * series.deviation[: series.columns]) ** 2
             return np.minimum(errors / spare**2, most) if spare else most, np.empty((0, 0))

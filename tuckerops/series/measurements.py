@@ -72,39 +72,43 @@ def read_measurements(
         raise ValueError(f"t holds {len(t)} trajectories, so y must be a list of {len(t)} arrays")
     count = len(tables)
     clocks = list(t) if _is_list(t, 1) else [t] * count
-    forcing = _each(u, count, "u") if listed and _is_list(u, 1) else [u] * count
+    input_tables = _each(u, count, "u") if listed and _is_list(u, 1) else [u] * count
     given = _each(weights, count, "weights") if listed and _is_list(weights, 1) else None
-    labels, input_labels = column_labels(tables[0]), column_labels(forcing[0])
+    labels, input_labels = column_labels(tables[0]), column_labels(input_tables[0])
 
     parts: list[tuple[np.ndarray, ...]] = []
     origins = []
-    for clock, table, drive, weight in zip(
-        clocks, tables, forcing, given or [weights] * count, strict=True
+    for clock, table, input_table, weight in zip(
+        clocks, tables, input_tables, given or [weights] * count, strict=True
     ):
-        clock, drive, weight = (in_row_order(each, table) for each in (clock, drive, weight))
+        clock, input_table, weight = (
+            in_row_order(each, table) for each in (clock, input_table, weight)
+        )
         times = as_times(clock)
         values = _batch(_columns_by_name(table, labels, "y"), times, None, "y")
         inputs = np.empty((*values.shape[:2], 0))
-        if drive is not None:
-            inputs = _batch(_columns_by_name(drive, input_labels, "u"), times, values.shape[1], "u")
+        if input_table is not None:
+            inputs = _batch(
+                _columns_by_name(input_table, input_labels, "u"), times, values.shape[1], "u"
+            )
         if not parts:
             state_names = _names(names, _own(table, clock, values, times), "x", values, "names")
-            own = _own(drive, clock, inputs, times)
-            drive_names = _names(input_names, own, "u", inputs, "input_names")
-        if (values.shape[2], inputs.shape[2]) != (len(state_names), len(drive_names)):
+            own = _own(input_table, clock, inputs, times)
+            own_input_names = _names(input_names, own, "u", inputs, "input_names")
+        if (values.shape[2], inputs.shape[2]) != (len(state_names), len(own_input_names)):
             raise ValueError("every y, and every u, must have the same number of columns")
         if hasattr(weight, "columns") or set(getattr(weight, "keys", list)()) & {*state_names}:
             weight = by_name(weight, labels or state_names, "weights", state_names)
         times = np.broadcast_to(times.reshape(len(times), -1), values.shape[:2])
         parts.append((times[..., None], values, _weights(weight, values), inputs))
         origins += [clock] * values.shape[1]
-    if shared := set(state_names) & set(drive_names):
+    if shared := set(state_names) & set(own_input_names):
         raise ValueError(f"names and input_names both hold {shared.pop()!r}")
     if len({is_dated(clock) for clock in clocks}) > 1:
         raise ValueError("t holds dates for some trajectories and numbers for others")
 
     lengths = np.concatenate([np.full(part[1].shape[1], len(part[1])) for part in parts])
-    trajectory, times, readings, cell_weights, forced = _merged(
+    trajectory, times, readings, cell_weights, input_cells = _merged(
         np.repeat(np.arange(len(lengths)), lengths), *map(_end_to_end, zip(*parts, strict=True))
     )
     first = times[np.flatnonzero(np.diff(trajectory, prepend=-1))]
@@ -114,11 +118,11 @@ def read_measurements(
         times,
         readings,
         cell_weights,
-        forced,
+        input_cells,
         _start_times(t0, y0, first, origins),
         _starts(y0, len(first), state_names, order),
         state_names,
-        drive_names,
+        own_input_names,
         common_noise=weighted and not (isinstance(weights, str) and weights == "relative"),
         weighted=weighted,
         dated=is_dated(clocks[0]),

@@ -42,7 +42,7 @@ def dense_pays(session: Session) -> bool:
     return shortcut and session.options.optimizer == "auto"
 
 
-class Regression:
+class MonomialRegression:
     """The normal equations of `targets[b] ≈ Σ_h weights[h, b] p(points[h, b])` for a polynomial p.
 
     Args:

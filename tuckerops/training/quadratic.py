@@ -8,7 +8,7 @@ import torch
 
 from tuckerops.ops import plans
 from tuckerops.ops.losses import Quadratic, Samples
-from tuckerops.training.dense import Regression, dense_form
+from tuckerops.training.dense import MonomialRegression, dense_form
 from tuckerops.training.session import Session
 
 _MOST_MONOMIALS, _LEAST_STEPS = 1000, 100
@@ -25,7 +25,7 @@ def quadratic_form(session: Session, steps: int) -> Quadratic | None:
     data = objective.data
     if not isinstance(data, Samples) or not _pays(session, steps):
         return None
-    regression = Regression(data.x[None], None, data.y, architecture.degree, session.ranks)
+    regression = MonomialRegression(data.x[None], None, data.y, architecture.degree, session.ranks)
     anchor = regression.solve(regression.moments, _ANCHOR_DAMPING)
     value, slope = objective.loss_and_gradient(dense_form(architecture), anchor.view(-1))
     curvature = regression.gram * regression.sizes * regression.sizes[:, None] / len(anchor)

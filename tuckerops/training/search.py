@@ -10,7 +10,7 @@ from tuckerops.factorise.layout import independent_parts
 from tuckerops.factorise.matching import match, newton_cost
 from tuckerops.factorise.targets import CoefficientTarget, SampleTarget, Target
 from tuckerops.optim import Iterate
-from tuckerops.training.dense import Regression
+from tuckerops.training.dense import MonomialRegression
 from tuckerops.training.objective import Objective
 from tuckerops.training.session import Session
 
@@ -19,7 +19,11 @@ _LEAST_ROWS, _ROWS_PER_WEIGHT = 1000, 4
 
 
 def match_coefficients(
-    session: Session, regression: Regression, solution: Iterate, scale: Tensor, negligible: float
+    session: Session,
+    regression: MonomialRegression,
+    solution: Iterate,
+    scale: Tensor,
+    negligible: float,
 ) -> float:
     """Trains the model towards the dense `solution`, and returns what it adds to that one's loss.
 

@@ -4,14 +4,14 @@ import numpy as np
 from torch import Tensor
 
 from tuckerops import ops
-from tuckerops.training.dense import Regression
+from tuckerops.training.dense import MonomialRegression
 from tuckerops.training.objective import Objective, predictions, taken
 from tuckerops.training.search import match_samples
 from tuckerops.training.session import Session
 from tuckerops.training.windows import Windowing
 
 
-def weak_regression(session: Session, windowing: Windowing) -> tuple[Regression, Tensor]:
+def weak_regression(session: Session, windowing: Windowing) -> tuple[MonomialRegression, Tensor]:
     """Each link's change against the integral of the monomials, which is linear in the unknowns.
 
     Also returns the weights [S] with which an error in the rates counts as one in the loss.
@@ -21,7 +21,7 @@ def weak_regression(session: Session, windowing: Windowing) -> tuple[Regression,
     step = np.sqrt(np.mean(series.steps**2))
     change = (series.smooth[series.left + 1] - series.smooth[series.left]) * windowing.time_unit
     x, shares, rates = map(windowing.tensor, (points, weights / step, change / step))
-    regression = Regression(x, shares, rates, session.architecture.degree, session.ranks)
+    regression = MonomialRegression(x, shares, rates, session.architecture.degree, session.ranks)
     return regression, windowing.tensor(windowing.scale * step / windowing.time_unit)
 
 

@@ -14,7 +14,7 @@ from tuckerops.ops.losses import Samples
 from tuckerops.optim import Iterate, final
 from tuckerops.training.adam import adam, warm_up
 from tuckerops.training.checks import Callback, Options, checked_array, trainer, with_columns
-from tuckerops.training.dense import Regression, dense_form, dense_pays
+from tuckerops.training.dense import MonomialRegression, dense_form, dense_pays
 from tuckerops.training.descent import matrix_free_newton, quasi_newton
 from tuckerops.training.objective import Objective
 from tuckerops.training.report import FitReport
@@ -161,7 +161,9 @@ def _negligible(session: Session) -> float:
 
 def _through_coefficients(session: Session, data: Samples) -> None:
     """Fits every monomial's coefficient by least squares, and then the model to those."""
-    regression = Regression(data.x[None], None, data.y, session.architecture.degree, session.ranks)
+    regression = MonomialRegression(
+        data.x[None], None, data.y, session.architecture.degree, session.ranks
+    )
     solutions = _least_squares(session, regression)
     if session.architecture.kind == "polynomial":
         session.progress.follow("lm", solutions, _REFINEMENTS + 1)
@@ -170,7 +172,7 @@ def _through_coefficients(session: Session, data: Samples) -> None:
         match_coefficients(session, regression, best, data.scale, _negligible(session))
 
 
-def _least_squares(session: Session, regression: Regression) -> Iterator[Iterate]:
+def _least_squares(session: Session, regression: MonomialRegression) -> Iterator[Iterate]:
     """The dense coefficients that fit best, and then more exact ones.
 
     The normal equations lose digits, which iterative refinement against the data wins back.
