@@ -13,7 +13,7 @@ enable_testing()
 
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS csrc/*.h)
 file(GLOB engine CONFIGURE_DEPENDS csrc/engine/*.cpp)
-file(GLOB cpu CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+file(GLOB cpu CONFIGURE_DEPENDS csrc/cpu/*.cpp csrc/cpu/wide/*.cpp)
 file(GLOB launcher CONFIGURE_DEPENDS csrc/cuda/*.cpp)
 file(GLOB emulator CONFIGURE_DEPENDS tests/cuda/emulator/*.cpp)
 list(FILTER cpu EXCLUDE REGEX "/stack.cpp$")
@@ -31,7 +31,8 @@ foreach(sanitizer address thread)
   target_link_libraries(engine_${sanitizer} PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
 
-add_executable(cpu_address tests/native/cpu_test.cpp tests/native/exact_stack.cpp ${cpu})
+add_executable(cpu_address
+  tests/native/cpu_test.cpp tests/native/layers.cpp tests/native/exact_stack.cpp ${cpu})
 target_link_libraries(cpu_address engine_address)
 add_test(NAME cpu_address COMMAND cpu_address)
 

@@ -31,7 +31,7 @@ def files(pattern: str, *folders: str) -> list[str]:
 
 ops = CppExtension(
     "tuckerops._C",
-    sources=files("*.cpp", "csrc/cpu", "csrc/engine", "csrc/bindings"),
+    sources=files("*.cpp", "csrc/cpu", "csrc/cpu/wide", "csrc/engine", "csrc/bindings"),
     depends=files("**/*.h", "csrc"),
     include_dirs=[pybind11.get_include()],
     define_macros=[("TORCH_TARGET_VERSION", "0x020b000000000000")],

@@ -1,6 +1,7 @@
 #include "call.h"
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 #include <torch/csrc/stable/ops.h>
 
 #include <new>
@@ -33,6 +34,8 @@ int32_t shim_dtype(ScalarType type) {
       return aoti_torch_dtype_float32();
     case ScalarType::Double:
       return aoti_torch_dtype_float64();
+    case ScalarType::BFloat16:
+      return aoti_torch_dtype_bfloat16();
     case ScalarType::Int:
       return aoti_torch_dtype_int32();
     case ScalarType::Long:
@@ -40,6 +43,18 @@ int32_t shim_dtype(ScalarType type) {
     default:
       return aoti_torch_dtype_uint8();
   }
+}
+
+// The first write to fresh memory takes a fault for each page, which can cost more than the
+// arithmetic that fills it.
+void* prefer_huge_pages(void* memory, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(memory);
+  const uintptr_t first = (start + kHugePage - 1) & -kHugePage, last = (start + bytes) & -kHugePage;
+  if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
+  return memory;
 }
 
 // Looked up at run time, so that one binary serves the CPU and the CUDA builds of torch.
@@ -73,6 +88,9 @@ Call::Call(const Tensor& like)
   stream = current_stream(device);
 }
 
+Call::Call(ScalarType type)
+    : scalar_type_(type), cuda_(false), context_{required_backend(false), *this, dtype_of(type)} {}
+
 Tensor Call::empty(const Sizes& sizes, ScalarType type) const {
   Sizes strides(sizes.size(), 1);
   for (size_t axis = sizes.size(); axis-- > 1;)
@@ -82,7 +100,9 @@ Tensor Call::empty(const Sizes& sizes, ScalarType type) const {
   if (aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()), sizes.data(), strides.data(),
                                shim_dtype(type), device_type, device, &handle) != 0)
     throw std::runtime_error("tuckerops ran out of memory on the tensors' device");
-  return Tensor(handle);
+  const Tensor tensor(handle);
+  if (!cuda_) prefer_huge_pages(tensor.mutable_data_ptr(), tensor.numel() * tensor.element_size());
+  return tensor;
 }
 
 void Call::check(const char* name, const Tensor& tensor, ScalarType type) const {
@@ -122,17 +142,18 @@ View Call::view(const char* name, const Tensor& tensor, Index steps, Index sampl
           items == 1 ? 1 : found[0]};
 }
 
-View Call::rows(const char* name, const Tensor& tensor, Index samples, Index items) {
+View Call::rows(const char* name, const Tensor& tensor, Index samples, Index items,
+                ScalarType type) {
   require(tensor.dim() > 0 && tensor.size(tensor.dim() - 1) == items &&
               tensor.numel() == samples * items,
           name, " must have ", samples, " rows of ", items, " features");
-  if (tensor.dim() <= 2) return view(name, tensor, 1, samples, items);
-  return {const_cast<void*>(input(name, tensor, samples * items)), 0, items, 1};
+  if (tensor.dim() <= 2) return view(name, tensor, 1, samples, items, type);
+  return {const_cast<void*>(input(name, tensor, samples * items, type)), 0, items, 1};
 }
 
 Buffer Call::allocate(Index bytes) {
   if (!cuda_)
-    return {::operator new(bytes, kAlignment),
+    return {prefer_huge_pages(::operator new(bytes, kAlignment), bytes),
             [](void* memory) { ::operator delete(memory, kAlignment); }};
   const auto tensor = std::make_shared<Tensor>(empty({bytes}, ScalarType::Byte));
   return {tensor, tensor->mutable_data_ptr()};

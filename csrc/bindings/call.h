@@ -27,6 +27,8 @@ class Call final : public Host {
  public:
   // The device and dtype are those of `like`, which must be float32 or float64.
   explicit Call(const Tensor& like);
+  // A call on the CPU.
+  explicit Call(ScalarType type);
 
   const Context& context() const { return context_; }
 
@@ -50,7 +52,10 @@ class Call final : public Host {
   View view(const char* name, const Tensor& tensor, Index steps, Index samples, Index items,
             ScalarType type) const;
   // A tensor [..., items] of `samples` rows.
-  View rows(const char* name, const Tensor& tensor, Index samples, Index items);
+  View rows(const char* name, const Tensor& tensor, Index samples, Index items) {
+    return rows(name, tensor, samples, items, scalar_type_);
+  }
+  View rows(const char* name, const Tensor& tensor, Index samples, Index items, ScalarType type);
 
   Buffer allocate(Index bytes) override;
   int threads() const override;
@@ -73,6 +78,9 @@ class Call final : public Host {
 inline View fresh_view(const Tensor& tensor, Index samples, Index items) {
   return {tensor.mutable_data_ptr(), samples * items, items, 1};
 }
+
+// The activations that a multilinear layer with weights of these shapes keeps for each sample.
+Index layer_kept_rows(const std::vector<Sizes>& weights, int64_t modes, int64_t slots);
 
 // Runs Python's signal handlers. If one raises, the exception is raised again when the op returns.
 bool python_wants_to_stop();

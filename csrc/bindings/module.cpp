@@ -3,6 +3,8 @@
 #include <pybind11/stl.h>
 
 #include "../cpu/backend.h"
+#include "../cpu/wide/models.h"
+#include "../cpu/wide/multilinear.h"
 #include "call.h"
 
 namespace py = pybind11;
@@ -27,7 +29,8 @@ py::dict limits() {
   using py::literals::operator""_a;
   return py::dict("degree"_a = kMaxDegree, "features"_a = kMaxFeatures, "weights"_a = kMaxWeights,
                   "monomials"_a = kMaxMonomials, "sensitivities"_a = kMaxStates,
-                  "times"_a = kMaxTimes, "steps"_a = kMaxSteps);
+                  "times"_a = kMaxTimes, "steps"_a = kMaxSteps,
+                  "layer_weights"_a = cpu::wide::kMaxLayerWeights);
 }
 
 py::dict tableaus() {
@@ -88,6 +91,10 @@ PYBIND11_MODULE(_C, module) {
   using namespace tk;
   module.def("limits", &bindings::limits);
   module.def("tableaus", &bindings::tableaus);
+  module.def("kept_rows", [](const bindings::Sizes& architecture) {
+    return cpu::wide::kept_rows(derive(parse_architecture(architecture)));
+  });
+  module.def("layer_kept_rows", &bindings::layer_kept_rows);
   module.def("serves", &bindings::serves);
   module.def("compiler", [] { return __VERSION__; });
   module.def("instruction_sets", &cpu::instruction_sets);

@@ -9,6 +9,7 @@
 
 #include "../engine/limits.h"
 #include "stack.h"
+#include "wide/models.h"
 
 namespace tk::cpu {
 
@@ -78,6 +79,7 @@ void sum_shares(const LaneLaunch& launch, const std::vector<Share>& shares) {
 class CpuBackend final : public Backend {
  public:
   void run(Host& host, const LaneLaunch& launch) override {
+    if (wide::serves(launch)) return wide::run(host, launch);
     const InstructionSet& isa = *active;
     // Threads share whole lanes, or single vectors where lanes are too few to go round evenly.
     const Index slots = isa.vector_bytes / byte_size(launch.dtype);
@@ -111,6 +113,7 @@ class CpuBackend final : public Backend {
   }
 
   void run(Host& host, const TeamLaunch& launch) override {
+    if (wide::serves(launch)) return wide::run(host, launch);
     const InstructionSet& isa = *active;
     std::atomic<Index> next{0};
     const int workers =
@@ -122,6 +125,7 @@ class CpuBackend final : public Backend {
   }
 
   bool serves(int, LaneKernel, Dtype, const Shape&) override { return true; }
+  bool is_wide(const LaneLaunch& launch) const override { return wide::serves(launch); }
 
   // The expansion has one thread and doubles, where a lane kernel fills every slot of them all.
   Costs costs(const Host& host, Dtype dtype) const override {

@@ -1,17 +1,2 @@
-#ifdef __x86_64__
-#define TK_ISA avx2
-
-namespace tk::cpu::avx2 {
-constexpr const char* kName = "avx2";
-constexpr int kVectorBytes = 32, kRegisters = 16;
-}  // namespace tk::cpu::avx2
-
-#ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
-#include "instantiate.h"
-#pragma clang attribute pop
-#else
-#pragma GCC target("avx2,fma")
-#include "instantiate.h"
-#endif
-#endif
+#define TK_KERNELS "../instantiate.h"
+#include "isa/avx2.h"

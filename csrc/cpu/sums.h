@@ -5,6 +5,7 @@
 // to a double every so many additions, or a float would drift over a long solve.
 #pragma once
 
+#include "../engine/launch.h"
 #include "tile.h"
 #include "worker.h"
 

@@ -3,7 +3,7 @@
 
 #include "../kernels/platform.h"
 
-#define TK_EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); ++i)
+#define TK_EACH(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); ++i)
 
 namespace tk::cpu::TK_ISA {
 

@@ -2,7 +2,13 @@
 // That code includes no standard header, so the linker has no inline functions to mix up.
 #pragma once
 
-#include "../engine/launch.h"
+#include "../kernels/shape.h"
+
+namespace tk {
+enum class Dtype : int;
+struct LaneLaunch;
+struct TeamLaunch;
+}  // namespace tk
 
 namespace tk::cpu {
 

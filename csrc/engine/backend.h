@@ -41,6 +41,8 @@ class Backend {
   virtual void run(Host& host, const TeamLaunch& launch) = 0;
   virtual bool serves(int device, LaneKernel kernel, Dtype dtype, const Shape& shape) = 0;
   virtual Costs costs(const Host& host, Dtype dtype) const = 0;
+  // Whether the launch would run on blocked matrix products, as would folding its model.
+  virtual bool is_wide(const LaneLaunch&) const { return false; }
 
   // How many rounds of an adaptive solve one launch may take; 0 for no bound. Only after a bounded
   // launch does the engine call `read`, which waits for the device and copies to host memory.

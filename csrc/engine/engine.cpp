@@ -35,6 +35,7 @@ class Job {
     launch.samples = samples;
     launch.model_cost = model_cost(shape_);
     launch.evaluations = evaluations;
+    launch.kept = model.kept;
     std::copy_n(model.weights, kBlocks, launch.weights);
     std::copy_n(model.gradients, kBlocks, launch.gradients);
   }

@@ -11,6 +11,7 @@ struct BoundModel {
   Plan plan;
   const void* weights[kBlocks];
   void* gradients[kBlocks];
+  void* kept = nullptr;  // see LaneLaunch
 };
 
 // Samples to fit: x against targets or, where substeps > 0, solves from problem.y0. A `quadratic`,

@@ -24,6 +24,7 @@ struct LaneLaunch {
   Index tape_rows;     // lane values of checkpoint memory that each lane in flight needs
   double model_cost;   // multiply-adds, roughly, of one sample's pass through the model
   double evaluations;  // such passes per sample, roughly
+  void* kept;          // null, or activations that a wide forward pass keeps for the backward one
 };
 
 struct TeamLaunch {

@@ -47,6 +47,10 @@ Shape expanded_shape(const Shape& shape) {
 bool should_fold(const Context& context, const LaneLaunch& launch) {
   const Shape& shape = *launch.shape;
   if (!can_fold(shape)) return false;
+  // Folding takes four products, and saves a sample two in each of three. Both passes must agree,
+  // or the second cannot use what the first has kept.
+  if (context.backend.is_wide(launch))
+    return 6 * (launch.samples - 32) > 4 * (Index{shape.inputs} + shape.outputs);
   const double saving = 2.0 * shape.rank[0] * shape.rank[0] * launch.evaluations *
                         static_cast<double>(launch.samples);
   // Its plain loops over rows cost a third of what the expansion's do.

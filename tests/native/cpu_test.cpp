@@ -1,4 +1,6 @@
 // Every CPU kernel on random shapes and ragged batches, with each instruction set that is here.
+#include <algorithm>
+
 #include "../../csrc/cpu/backend.h"
 #include "scenarios.h"
 
@@ -50,6 +52,24 @@ void add_model(std::vector<Scenario>& all, Dtype dtype) {
   all.push_back(kind == kPolynomial ? sensitivities(few) : coefficient_pullback(few));
 }
 
+void add_layers(std::vector<Scenario>& all, Dtype dtype) {
+  for (int layer = 0; layer < 20; ++layer) {
+    const bool cp = pick({0, 0, 1});
+    std::vector<int> ranks(pick({2, 3, 3, 4}));
+    for (int& rank : ranks) rank = pick({1, 2, 7, 9, 16});
+    if (cp) std::ranges::fill(ranks, ranks[0]);
+    const Index samples = pick({0, 1, 17, 70, 333});
+    all.push_back(multilinear_layer(dtype, ranks, cp ? 131 : pick({0, 0, 5, 131}), cp, samples));
+    if (dtype == Dtype::kFloat32) all.push_back(bfloat16_core(ranks, samples));
+  }
+  // Past a cache block on each axis, with threads that share the products.
+  for (const std::vector<int>& sizes :
+       {std::vector{515, 3, 32}, {9, 3, 523}, {8, 263, 32}, {1, 261, 131}, {131, 517}}) {
+    all.push_back(multilinear_layer(dtype, sizes, 0, false, 35));
+    if (dtype == Dtype::kFloat32) all.push_back(bfloat16_core(sizes, 35));
+  }
+}
+
 }  // namespace
 
 int main() {
@@ -57,6 +77,16 @@ int main() {
   std::vector<Scenario> all;
   for (const Dtype dtype : {Dtype::kFloat32, Dtype::kFloat64}) {
     for (int model = 0; model < kModels; ++model) add_model(all, dtype);
+    add_layers(all, dtype);
+    // Wide models, whose threads take samples or share products.
+    for (const Index samples : {9, 70, 700}) {
+      for (const std::vector<int64_t>& code :
+           {std::vector<int64_t>{kPiNet, 131, 17, 3, pick({kV1, kV1, kCcp, kNcpSkip}), 0, 0, 1,
+                                 129},
+            {kTucker, 29, 37, 2, 0, 0, 0, 1, 5, 4},
+            {kTucker, 130, 5, 3, 0, 1, 11, 1, 3, 7, 16}})
+        all.push_back(evaluation({code, dtype, Plan::kContract, samples}, pick({0, 1})));
+    }
     // Enough samples to fold a PiNet.
     all.push_back(
         evaluation({{kPiNet, 3, 2, 3, kV1, 0, 0, 1, 37}, dtype, Plan::kContract, 3000}, true));

@@ -22,6 +22,12 @@ Scenario fixed_solve(const Case& given, Method method, Index substeps);
 Scenario adaptive_solve(const Case& given, Method method);
 Scenario sensitivities(const Case& given);
 
+// These two run only on the CPU. `ranks` starts with the output's; with `features`, every mode has
+// a factor of that length.
+Scenario multilinear_layer(Dtype dtype, const std::vector<int>& ranks, int features, bool cp,
+                           Index samples);
+Scenario bfloat16_core(const std::vector<int>& sizes, Index samples);
+
 Scenario csid_products(Dtype dtype, Index samples, int rank);
 Scenario csid_sweep(Dtype dtype, Index samples, int rank, bool by_row);
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from tuckerops.ops.multilinear import multilinear
+from tuckerops.ops.multilinear import apply_layer
 from tuckerops.ops.precision import linear_dtype
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -23,8 +23,7 @@ class Bilinear(nn.Bilinear):
         weight, bias = self.weight, self.bias
         if not torch.jit.is_scripting():  # noqa: SIM102, as TorchScript skips only a bare test
             if _can_fuse(input1, input2, weight, bias):
-                y = multilinear(weight, input1, input2)
-                return y if bias is None else y + bias.to(y.dtype)
+                return apply_layer((input1, input2), (weight, None, None, None, bias))
         # PyTorch raises its own error, or serves the call in a way that the kernels cannot.
         return nn.functional.bilinear(input1, input2, weight, bias)
 

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from tuckerops.nn.base import PolynomialModule
+from tuckerops.nn.multilinear import Multilinear
 from tuckerops.ops import plans
+from tuckerops.ops.multilinear_layer import operands
 from tuckerops.ops.precision import FULL, linear_dtype
 from tuckerops.ops.torch_private import (
     below_autograd,
@@ -18,6 +20,7 @@ from tuckerops.ops.torch_private import (
 )
 
 _evaluate_mse = unwrapped(torch.ops.tuckerops.evaluate_mse.default)
+_layer_mse = unwrapped(torch.ops.tuckerops.multilinear_layer_mse.default)
 
 
 def mse_backward(model: nn.Module, x: Tensor | Sequence[Tensor], y: Tensor) -> Tensor:
@@ -76,7 +79,20 @@ def _polynomial(model: PolynomialModule, inputs: Sequence[Any], y: Tensor) -> Te
     return _run(_evaluate_mse, tensors, y, architecture.code, plans.forced.plan)
 
 
-_FUSED: dict[Any, Callable[..., Tensor | None]] = {PolynomialModule.forward: _polynomial}
+def _multilinear(model: Multilinear, inputs: Sequence[Any], y: Tensor) -> Tensor | None:
+    weights = model.slots()
+    model.check_inputs(inputs, weights[1] if weights[0] is None else weights[0])
+    found = operands(inputs, weights)
+    if found is None or y.shape != (*inputs[0].shape[:-1], model.out_features):
+        return None
+    tensors, slots = found
+    return _run(_layer_mse, tensors, y, len(inputs), slots) if _alike(y, tensors) else None
+
+
+_FUSED: dict[Any, Callable[..., Tensor | None]] = {
+    PolynomialModule.forward: _polynomial,
+    Multilinear.forward: _multilinear,
+}
 
 
 def _alike(y: Tensor, tensors: Sequence[Tensor]) -> bool:
@@ -88,7 +104,7 @@ def _alike(y: Tensor, tensors: Sequence[Tensor]) -> bool:
 
 
 def _run(op: Any, tensors: Sequence[Tensor], y: Tensor, *options: Any) -> Tensor:
-    """Calls an op of csrc/bindings/mse_ops.cpp, and delivers its gradients."""
+    """Calls an op that returns the loss and then gradients, and delivers those."""
     wanted, targets, direct = 0, [], True
     for position, tensor in enumerate(tensors):
         if tensor.requires_grad:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tuckerops.nn.base import Device
 from tuckerops.ops.architecture import LIMITS, checked_size
-from tuckerops.ops.multilinear import multilinear
+from tuckerops.ops.multilinear import apply_layer
 from tuckerops.ops.precision import linear_dtype
 
 FORMS = ("tucker", "cp")
@@ -73,18 +73,9 @@ class Multilinear(nn.Module):
         self.reset_parameters()
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        core, output, *factors, bias = self.slots()
-        self.check_inputs(inputs, output if core is None else core)
-        vectors = [
-            x if factor is None else x @ factor for x, factor in zip(inputs, factors, strict=True)
-        ]
-        if core is None:
-            y = math.prod(vectors[1:], start=vectors[0])
-        else:
-            y = multilinear(core, *vectors)
-        if output is not None:
-            return nn.functional.linear(y, output, bias)
-        return y if bias is None else y + bias.to(y.dtype)
+        weights = self.slots()
+        self.check_inputs(inputs, weights[1] if weights[0] is None else weights[0])
+        return apply_layer(inputs, weights)
 
     @property
     def factors(self) -> list[Tensor | None]:

@@ -1,16 +1,19 @@
 """The ops that apply a model to samples."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
+from tuckerops import _C
 from tuckerops.ops import plans, wide_cuda
 from tuckerops.ops.architecture import LIMITS, Architecture
 from tuckerops.ops.monomials import monomial_count
 from tuckerops.ops.precision import computable, without_autocast
 from tuckerops.ops.reference import models as reference
-from tuckerops.ops.wiring import Axes, FusedOp, Tensors
+from tuckerops.ops.torch_private import constant_when_compiled
+from tuckerops.ops.wiring import Axes, FusedOp, Tensors, kept_like, needs_gradient
 
 
 @without_autocast
@@ -33,6 +36,31 @@ def _fold(
 _EVALUATE = FusedOp("evaluate", _reference, _fake, fold=_fold)
 
 
+def _reference_keeping(tensors: Tensors, *options: Any) -> tuple[Tensor, Tensor]:
+    return _reference(tensors, *options), kept_like(tensors[0], 0)
+
+
+def _fake_keeping(tensors: Tensors, code: Sequence[int], plan: int) -> tuple[Tensor, Tensor]:
+    return _fake(tensors, code, plan), kept_like(tensors[0], _kept_rows(tuple(code)))
+
+
+def _fold_keeping(*arguments: Any) -> tuple[Any, tuple[int, None]] | None:
+    folded = _fold(*arguments)
+    return folded and (folded[0], (0, None))
+
+
+# On the CPU a wide model keeps the activations that cost more to compute again than to store.
+_EVALUATE_KEEPING = FusedOp(
+    "evaluate_keeping", _reference_keeping, _fake_keeping, fold=_fold_keeping, keeps=True
+)
+_known_rows = functools.lru_cache(_C.kept_rows)
+
+
+@constant_when_compiled
+def _kept_rows(code: tuple[int, ...]) -> int:
+    return _known_rows(code)
+
+
 def evaluate(architecture: Architecture, weights: Tensors, x: Tensor) -> Tensor:
     """Any model on x [..., in_features], with the weights of `architecture.weight_shapes`."""
     if _features("x", x) != architecture.in_features:
@@ -42,7 +70,11 @@ def evaluate(architecture: Architecture, weights: Tensors, x: Tensor) -> Tensor:
         )
     x, weights, narrow = computable("x", x, weights)
     if plans.serves(architecture, x, "evaluate"):
-        y = _EVALUATE([x, *weights], architecture.code, plans.forced.plan)
+        tensors, code = [x, *weights], architecture.code
+        if _kept_rows(code) and x.is_cpu and needs_gradient(tensors):
+            y = _EVALUATE_KEEPING(tensors, code, plans.forced.plan)[0]
+        else:
+            y = _EVALUATE(tensors, code, plans.forced.plan)
     elif plans.goes_wide(x):
         y = wide_cuda.evaluate(architecture, weights, x)
     else:

@@ -8,38 +8,21 @@ import torch
 from torch import Tensor
 
 from tuckerops.ops import plans
+from tuckerops.ops.architecture import LIMITS
+from tuckerops.ops.multilinear_layer import fused_layer
 from tuckerops.ops.precision import FULL, HALF, without_autocast
 from tuckerops.ops.reference import multilinear as reference
 from tuckerops.ops.wiring import Axes, FusedOp, Tensors, mapped_first
 
-_SCHEMAS = torch.library.Library("tuckerops", "FRAGMENT")
-_SCHEMAS.define("multilinear(Tensor[] tensors) -> Tensor")
-_SCHEMAS.define("multilinear_backward(Tensor[] tensors, Tensor gradient, int wanted) -> Tensor[]")
+# With so few outputs the first partial sums are worth keeping, which only the layer's op can do.
+_FEW_OUTPUTS = 2
 
 
 @without_autocast
 def _reference(tensors: Tensors) -> Tensor:
     dtype = tensors[0].dtype
     core, *vectors = [tensor.float() for tensor in tensors] if dtype in HALF else tensors
-    return reference.multilinear(core, vectors).to(dtype)
-
-
-def _reference_backward(tensors: Tensors, gradient: Tensor, wanted: int) -> list[Tensor]:
-    core, *vectors = [tensor.float() if tensor.dtype in HALF else tensor for tensor in tensors]
-    rows = [each.reshape(-1, each.shape[-1]) for each in (gradient.to(core.dtype), *vectors)]
-    products = rows[0]
-    for each in rows[1:-1]:
-        products = (products[:, :, None] * each[:, None]).flatten(1)
-    found = [products.T @ rows[-1]] + [
-        reference.multilinear(core.movedim(k, 0), rows[:k] + rows[k + 1 :])
-        for k in range(1, len(rows))
-    ]
-    pairs = enumerate(zip(found, tensors, strict=True))
-    return [each.reshape(like.shape).to(like.dtype) for i, (each, like) in pairs if wanted >> i & 1]
-
-
-_SCHEMAS.impl("multilinear", _reference, "CPU")
-_SCHEMAS.impl("multilinear_backward", _reference_backward, "CPU")
+    return reference.multilinear(core, *vectors).to(dtype)
 
 
 def _fake(tensors: Tensors) -> Tensor:
@@ -77,9 +60,24 @@ def multilinear(core: Tensor, *vectors: Tensor) -> Tensor:
     return _contract(tensors)
 
 
+def apply_layer(inputs: Tensors, weights: Sequence[Tensor | None]) -> Tensor:
+    """A multilinear layer on inputs that fit it. `multilinear_layer` describes the weights."""
+    y = fused_layer(inputs, weights)
+    return reference.layer(inputs, weights, multilinear) if y is None else y
+
+
 def _contract(tensors: Tensors) -> Tensor:
-    core = tensors[0]
-    fused = core.is_cpu and plans.forced.plan != plans.REFERENCE and core.numel() > 0
+    core, *vectors = tensors
+    if len(vectors) > LIMITS["degree"]:
+        # The kernels take only so many modes, and two make one with their Kronecker product.
+        last = (vectors[-2][..., :, None] * vectors[-1][..., None, :]).flatten(-2)
+        return _contract([core.flatten(-2), *vectors[:-2], last])
+    if core.shape[0] <= _FEW_OUTPUTS:
+        y = fused_layer(vectors, [core, *[None] * (len(vectors) + 2)])
+        if y is not None:
+            return y
+    fused = (core.is_cpu or core.is_cuda) and plans.forced.plan != plans.REFERENCE
+    fused = fused and 0 < core.numel() <= LIMITS["layer_weights"]
     return _MULTILINEAR(tensors) if fused else _reference(tensors)
 
 

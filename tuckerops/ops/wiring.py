@@ -5,6 +5,7 @@ lose its gradients in `torch.export`. So the op has a kernel of our own on the A
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,6 +40,7 @@ class FusedOp:
         unfused: the positions of tensors whose gradients only the reference can give.
         fold: `(op, size, axes, tensors, *options)` to the results and their mapped axes, by one
             call on a larger batch; or to None, and then `vmap` maps the reference.
+        keeps: the second result holds activations, which `backward` gets after the tensors.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class FusedOp:
         backward: Callable[..., Tensors] | None = None,
         unfused: Callable[..., range] | None = None,
         fold: Callable[..., Any] | None = None,
+        keeps: bool = False,
     ) -> None:
         self.forward = getattr(torch.ops.tuckerops, name).default
         self.backward = backward or getattr(torch.ops.tuckerops, f"{name}_backward").default
@@ -57,6 +60,7 @@ class FusedOp:
         self.reference = reference
         self.unfused = unfused
         self.fold = fold
+        self.keeps = keeps
         _LIBRARY.impl(name, self._differentiate, "Autograd")
         torch.library.register_vmap(self.forward, self._map, lib=_LIBRARY)
         register_fake(name, fake)
@@ -96,6 +100,21 @@ class FusedOp:
             return self._run(tensors, *options)
 
 
+def needs_gradient(tensors: Tensors) -> bool:
+    """Whether autograd will record a call on these tensors."""
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor.requires_grad:
+                return True
+    return False
+
+
+def kept_like(x: Tensor, rows: int) -> Tensor:
+    """What a CPU op keeps, at `rows` activations for each sample of x: see cpu/wide/driver.h."""
+    size = 16 * (1 + (math.prod(x.shape[:-1]) + 15) // 16 * rows) if rows else 0
+    return x.new_empty(size, dtype=torch.promote_types(x.dtype, torch.float32))
+
+
 def mapped_first(tensor: Tensor, axis: int | None, size: int) -> Tensor:
     """The tensor with vmap's axis in front, repeated if it has none."""
     return tensor.expand(size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
@@ -109,20 +128,26 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[FusedOp, tuple[Any, ...]], *tensors: Tensor) -> Any:
         op, options = ctx.call = call
-        ctx.save_for_backward(*tensors)
         with below_autograd():
             results = op._run(tensors, *options)
+        if op.keeps:
+            tensors += (results[1],)
+            ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*tensors)
         if type(results) is tuple:
             ctx.mark_non_differentiable(*results[1:])
         return results
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, gradient: Tensor | None, *_: Tensor) -> tuple[Tensor | None, ...]:
         op, options = ctx.call
         needed = ctx.needs_input_grad
+        if gradient is None:
+            return (None,) * len(needed)
         wanted, unwanted = _selection(needed)
         if torch.is_grad_enabled() or transformed() or is_batched(gradient):
-            found = _reference_gradients(op, options, ctx.saved_tensors, gradient, needed[1:])
+            tensors = ctx.saved_tensors[: len(needed) - 1]
+            found = _reference_gradients(op, options, tensors, gradient, needed[1:])
         else:
             found = op._run_backward(ctx.saved_tensors, gradient, wanted, *options)
         gradients: list[Tensor | None] = [*found]

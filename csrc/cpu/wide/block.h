@@ -1,0 +1,213 @@
+// A wide lane's samples and what it does to rows of them, whatever the length of a row.
+#pragma once
+
+#include "bilinear.h"
+
+namespace tk::cpu::TK_ISA::wide {
+
+// Slots past the last sample hold zeros or other harmless numbers, and no sum reads them.
+template <class Stored>
+class Block {
+ public:
+  using Kernels = Products<Stored>;
+  using Real = typename Kernels::Real;
+  using Ops = typename Kernels::Ops;
+  using Vector = typename Kernels::Vector;
+  static constexpr int kSlots = Ops::kSlots;
+
+  TK_FN Block(const Job& job_, Task& task_)
+      : job(job_),
+        task(task_),
+        products{{job.lane_vectors, (task.count + kSlots - 1) / kSlots, task.count}} {}
+
+  const Job& job;
+  Task& task;
+  const Kernels products;
+
+  TK_FN const Stored* weights(int block, Index offset) const {
+    return static_cast<const Stored*>(job.weights[block]) + offset;
+  }
+
+  // Calls body(part, first, last, hand) on parts of `count` items, in parallel if their `work`, in
+  // multiply-adds a sample, pays for that.
+  TK_FN int parts_for(Index work, Index count) const {
+    constexpr Index kWorkPerThread = 1 << 15;
+    const Index worthwhile = tk::lesser(work * products.width / kWorkPerThread, count);
+    return static_cast<int>(tk::greater<Index>(tk::lesser<Index>(worthwhile, task.crew.size), 1));
+  }
+
+  template <class Body>
+  TK_FN void share(int parts, Index count, const Body& body) const {
+    if (parts == 1) return body(0, 0, count, task.hand);
+    const Shared<Body> shared{body, parts, count};
+    task.crew.run(task.crew.host, parts, task.hand, Shared<Body>::run, &shared);
+  }
+
+  TK_STAGE void apply(const Map& map, const Vector* in, Vector* out) const {
+    const bool biased = map.bias_block != kNoBlock;
+    clear_unused(out, map.rows);
+    share(parts_for(size(map), map.rows), map.rows,
+          [&](int, Index first, Index last, Hand hand) TK_LAMBDA {
+            const Stored* const bias = biased ? weights(map.bias_block, map.bias_offset) : nullptr;
+            products.multiply(matrix(map), bias, first, last, in, out, hand);
+          });
+  }
+
+  TK_STAGE void apply_transposed(const Map& map, const Vector* g, Vector* out, bool adds) const {
+    if (!adds) clear_unused(out, map.columns);
+    share(parts_for(size(map), map.columns), map.columns,
+          [&](int, Index first, Index last, Hand hand) TK_LAMBDA {
+            products.multiply_transposed(matrix(map), first, last, g, out, adds, hand);
+          });
+  }
+
+  TK_STAGE void accumulate(const Map& map, const typename Kernels::Factors& g,
+                           const Vector* in) const {
+    if (map.bias_block != kNoBlock) sum_rows(map.bias_block, map.bias_offset, g.left, map.rows);
+    const Sum& sum = task.gradients[map.block];
+    if (!sum.data) return;
+    // Threads share the longer side; columns go in whole vectors.
+    const bool by_rows = map.rows >= map.columns;
+    const Index count = by_rows ? map.rows : (map.columns + kSlots - 1) / kSlots;
+    share(parts_for(size(map), count), count,
+          [&](int, Index first, Index last, Hand hand) TK_LAMBDA {
+            typename Kernels::Range rows{0, map.rows}, columns{0, map.columns};
+            if (by_rows) rows = {first, last};
+            if (!by_rows) columns = {first * kSlots, tk::lesser(last * kSlots, columns.last)};
+            products.sum_outer(sum, map.offset, matrix(map), rows, columns, g, in, hand);
+          });
+  }
+
+  // A bias's gradient.
+  TK_STAGE void sum_rows(int block, Index offset, const Vector* rows, int count) const {
+    if (!task.gradients[block].data) return;
+    Stack stack = task.hand.stack;
+    Real* const sums = take<Real>(stack, count);
+    const int last = products.width - 1;
+    const auto held = products.held(last);
+    for (int r = 0; r < count; ++r, rows += products.stride) {
+      Vector total = held ? rows[last] : Vector{};
+      for (int v = 0; v < last; ++v) total += rows[v];
+      sums[r] = Ops::sum(total);
+    }
+    merge(task.gradients[block], offset, sums, count);
+  }
+
+  TK_STAGE void load(const View& view, Vector* rows, int count) const {
+    const Stored* const from = &view.at<Stored>(0, task.first, 0);
+    Real* const to = reinterpret_cast<Real*>(rows);
+    const Index stride = products.stride * kSlots;
+    clear_from(task.count / kSlots, rows, count);
+    const Index sample = view.sample, item = view.item;
+    const int held = task.count;
+    if (item != 1) {
+      for (Index i = 0; i < count; ++i) {
+        if (sample == 1) {
+          for (int s = 0; s < held; ++s) to[i * stride + s] = widened(from[i * item + s]);
+        } else if (sample == 0) {
+          for (int s = 0; s < held; ++s) to[i * stride + s] = widened(from[i * item]);
+        } else {
+          for (int s = 0; s < held; ++s) to[i * stride + s] = widened(from[i * item + s * sample]);
+        }
+      }
+    } else if constexpr (Kernels::kPairs) {
+      each_square(count, [&](Real* square, int s, int samples, int i, int items) TK_LAMBDA {
+        for (int n = 0; n < samples; ++n)
+          for (int k = 0; k < items; ++k)
+            square[n * kSquare + k] = widened(from[(s + n) * view.sample + i + k]);
+        transpose_rows(square, kSquare, samples, items, to + i * stride + s, stride);
+      });
+    } else {
+      transpose_rows(from, view.sample, task.count, count, to, stride);
+    }
+  }
+
+  // The view has its items side by side or, unless it is bfloat16, its samples.
+  TK_STAGE void store(const View& view, const Vector* rows, int count) const {
+    Stored* const to = &view.at<Stored>(0, task.first, 0);
+    const Real* const from = reinterpret_cast<const Real*>(rows);
+    const Index stride = products.stride * kSlots;
+    if constexpr (Kernels::kPairs) {
+      each_square(count, [&](Real* square, int s, int samples, int i, int items) TK_LAMBDA {
+        transpose_rows(from + i * stride + s, stride, items, samples, square, kSquare);
+        for (int n = 0; n < samples; ++n)
+          merge({to, false, true}, (s + n) * view.sample + i, square + n * kSquare, items);
+      });
+    } else if (view.item == 1) {
+      transpose_rows(from, stride, count, task.count, to, view.sample);
+    } else {
+      for (Index i = 0; i < count; ++i)
+        merge({to, false, false}, i * view.item, from + i * stride, task.count);
+    }
+  }
+
+  // Whether the tape has a place for these results of a map of this block.
+  TK_FN bool keeps(int block, int count) const {
+    return job.tape != Tape::kNone && job.layout.kept_blocks >> block & 1 &&
+           taped_ + count <= job.layout.kept_rows;
+  }
+
+  // Copies rows to the tape's next place or, in a backward pass, from it.
+  TK_STAGE void pass_tape(Vector* rows, int count) {
+    constexpr Index kRun = 32;
+    const Index stride = products.stride, kept_rows = job.layout.kept_rows;
+    Vector* const tape = static_cast<Vector*>(job.kept) + task.first / kSlots * kept_rows + taped_;
+    const bool records = job.tape == Tape::kRecord;
+    if (!records) clear_unused(rows, count);
+    for (Index first = 0; first < count; first += kRun) {
+      const Index last = tk::lesser<Index>(first + kRun, count);
+      for (int v = 0; v < products.width; ++v) {
+        for (Index r = first; r < last; ++r) {
+          Vector &kept = tape[v * kept_rows + r], &own = rows[r * stride + v];
+          records ? kept = own : own = kept;
+        }
+      }
+    }
+    taped_ += count;
+  }
+
+ private:
+  static constexpr int kSquare = 80;
+
+  template <class Body>
+  struct Shared {
+    const Body& body;
+    int parts;
+    Index count;
+
+    static void run(const void* context, int part, Hand hand) {
+      const auto& [body, parts, count] = *static_cast<const Shared*>(context);
+      body(part, count * part / parts, count * (part + 1) / parts, hand);
+    }
+  };
+
+  static TK_FN Index size(const Map& map) { return Index{map.rows} * map.columns; }
+  TK_FN typename Kernels::Matrix matrix(const Map& map) const {
+    return {weights(map.block, map.offset), map.rows, map.columns};
+  }
+
+  // Elementwise work covers whole rows, and stale bits there could be slow denormal numbers.
+  TK_FN void clear_unused(Vector* rows, Index count) const {
+    clear_from(products.width, rows, count);
+  }
+
+  TK_FN void clear_from(int first, Vector* rows, Index count) const {
+    const int stride = products.stride;
+    if (first == stride) return;
+    for (Index r = 0; r < count; ++r)
+      TK_EACH(v, kLongLane) if (first <= v && v < stride) rows[r * stride + v] = Vector{};
+  }
+
+  // Calls body(room, first sample, samples, first item, items), where room is [samples][kSquare].
+  template <class Body>
+  TK_FN void each_square(int count, const Body& body) const {
+    Real square[kSlots * kSquare];
+    for (int s = 0; s < task.count; s += kSlots)
+      for (int i = 0; i < count; i += kSquare)
+        body(square, s, tk::lesser(kSlots, task.count - s), i, tk::lesser(kSquare, count - i));
+  }
+
+  Index taped_ = 0;
+};
+
+}  // namespace tk::cpu::TK_ISA::wide
