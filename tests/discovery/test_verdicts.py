@@ -8,7 +8,8 @@ from scipy.linalg import expm
 import tuckerops as tk
 from benchmarks import discovery_verdicts as calibration
 from benchmarks.discovery_forms import FORMS
-from tests.discovery.cases import T, pelts
+from tests.discovery.cases import T, assert_finds, pelts
+from tests.training.systems import lorenz
 
 
 def count(tally, verdict):
@@ -64,8 +65,8 @@ def test_a_walk_beside_true_columns_is_named():
 @pytest.fixture(scope="module")
 def coarse_lorenz():
     """About seven samples a swing, with the errors of a loose solver."""
-    t, truth = np.arange(0, 60, 0.1), FORMS["Lorenz"].truth
-    return t, solve_ivp(lambda _, state: truth(state), (0, 60), [2, 1, 5], t_eval=t).y.T
+    t, truth = np.arange(0, 40, 0.1), FORMS["Lorenz"].truth
+    return t, solve_ivp(lambda _, state: truth(state), (0, 40), [2, 1, 5], t_eval=t).y.T
 
 
 def test_coarse_chaos_does_not_refute_its_own_equations(coarse_lorenz):
@@ -88,3 +89,9 @@ def test_the_tested_range_covers_positions_rates_and_inputs():
     expected = np.column_stack([columns.min(axis=0), columns.max(axis=0)])
     np.testing.assert_allclose(result.tested_range, expected, rtol=1e-4)
     assert "Tested for x from -5.34 to 5.34" in str(result)
+
+
+def test_a_loose_solvers_errors_add_no_terms_to_coarse_chaos(coarse_lorenz):
+    result = tk.discover(*coarse_lorenz, degree=3)
+    assert_finds(result, lorenz, 0.05)
+    assert result.verdict == "approximate"

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from tuckerops.discovery.model import Model
-from tuckerops.discovery.selection import LOOSE, Selector
+from tuckerops.discovery.selection import Selector
 from tuckerops.discovery.subsets import cheapest, search_by_size
+from tuckerops.estimation.continuation import LOOSE
 from tuckerops.estimation.fitting import Estimate, refine
 
 _EXTRA_TERMS = 2

@@ -7,14 +7,14 @@ import numpy as np
 from tuckerops.discovery.model import Structure
 from tuckerops.discovery.proposal import propose
 from tuckerops.discovery.roughness import calm_series
-from tuckerops.discovery.selection import LOOSE, Choice, Selector
-from tuckerops.discovery.survey import NOTICEABLE
+from tuckerops.discovery.selection import Choice, Selector
+from tuckerops.discovery.survey import NOTICEABLE, noticeable_share
+from tuckerops.estimation.continuation import LOOSE, REDUCTION, tightened
 from tuckerops.estimation.fitting import Estimate, refine
 from tuckerops.estimation.validation import Trials, is_white
 from tuckerops.series.nodes import Series
 
 _ONE_STEP = 2.0
-_GROWTH = 6.0
 # An opening whose errors are under this share of every column's deviation needs no second.
 _PRECISE = 0.02
 # Readings whose scatter has this many times the usual variance are a burst.
@@ -27,6 +27,8 @@ _SLACK, _GIVEN_SLACK = 1.1, 2.0
 # Past this share of a constant forecast's error, free runs rank models by luck.
 _HOPELESS = 0.8
 _TERM_PRICE = 1.02
+# A fit is close if a noticeable change would add this share to its sum of squares.
+_CLOSE = 0.2
 
 
 def find_equations(selector: Selector, structure: Structure) -> Choice:
@@ -87,18 +89,13 @@ def climb(selector: Selector, first: Choice | None) -> list[Choice]:
     series, stages = selector.series, [first] if first else []
     longest = max(map(len, series.pieces))
     while stages and (loose := stages[-1].fit).process_noise > 0:
-        trial = refine(series, replace(loose, process_noise=0.0), iterations=8)
-        if not (trial.level < 1.3 * loose.level and trial.pending < 0.1 * series.freedom):
-            process_noise = min(loose.process_noise / _GROWTH, LOOSE)
-            trial = refine(
-                series, replace(loose, process_noise=process_noise * (process_noise > 1 / longest))
-            )
+        trial = tightened(series, loose)
         if trial.squares == np.inf:
             break
         tighter = selector.settle(trial)
         # Errors may grow freely until runs are as long as those that will judge the model.
         short = max(trial.process_noise, 1 / longest) >= min(1 / series.horizon, LOOSE)
-        growth = _GROWTH if short else 2.0
+        growth = REDUCTION if short else 2.0
         lost = np.median(tighter.fit.noise / series.deviation) > 0.5
         if tighter.fit.level > (1.2 if lost else growth) * loose.level:
             break
@@ -125,3 +122,25 @@ def _best_forecaster(selector: Selector, stages: list[Choice], slack: float) -> 
         return stages[np.argmin(prices * [stage.fit.level for stage in stages])]
     good = np.flatnonzero(costs <= slack * costs.min())
     return stages[max(good, key=lambda index: (-stages[index].fit.process_noise, -costs[index]))]
+
+
+def pruned(selector: Selector, choice: Choice) -> Choice:
+    """Drops the terms that make no noticeable difference to a close fit that needs process noise.
+
+    Process noise hides the correlation that would show them up as errors of the instrument, or of
+    the solver that made the data.
+    """
+    series, fit = selector.series, choice.fit
+    if fit.process_noise == 0 or len(fit.model.terms) == 0:
+        return choice
+    loose = refine(series, replace(fit, process_noise=LOOSE))
+    if loose.squares == np.inf or (share := noticeable_share(series, loose)) < _CLOSE:
+        return choice
+    survey = selector.survey(loose)
+    price = share * survey.dispersion * series.freedom
+    problem = replace(survey.problem, penalty=np.maximum(survey.problem.penalty, price))
+    subset = problem.descend(problem.eliminate(survey.used)[-1], {})
+    if len(subset) >= len(survey.used):
+        return choice
+    fewer = refine(series, replace(survey.start(subset), process_noise=fit.process_noise))
+    return Choice(fewer) if fewer.squares < np.inf else choice

@@ -140,9 +140,6 @@ class Model(PolynomialField):
             return by_term
         return torch.cat([by_term[..., : len(slopes)] @ slopes, by_term[..., len(slopes) :]], -1)
 
-    def by_unknown(self, by_term: np.ndarray) -> np.ndarray:
-        return self.chained(torch.from_numpy(by_term.T)).numpy().T
-
     def moved(self, step: np.ndarray) -> "Model":
         parameters, values = np.split(self.unknowns + step, [len(self.parameters)])
         model = replace(self, parameters=parameters, values=values)

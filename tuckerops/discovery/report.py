@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from tuckerops.discovery.alternatives import best_of_each_size
 from tuckerops.discovery.ambiguity import (
@@ -17,7 +18,7 @@ from tuckerops.discovery.result import Alternative, Discovery
 from tuckerops.discovery.search import Outcome
 from tuckerops.estimation.fitting import Estimate
 from tuckerops.estimation.validation import Trials
-from tuckerops.estimation.verdict import Judgement, judge
+from tuckerops.estimation.verdict import Judgement
 from tuckerops.series.inputs import Interpolation
 from tuckerops.series.measurements import Measurements
 from tuckerops.series.nodes import Series
@@ -46,10 +47,7 @@ class Reporter:
 
     def result(self, notes: list[str]) -> Discovery:
         series, fit = self.series, self.outcome.fit
-        self.outcome.selector.progress("testing free runs")
-        trials = Trials(series, fit)
-        log_models = fit.model.structure.complexity(fit.model.terms).sum() / 2
-        judgement = judge(series, fit, trials, log_models)
+        trials, judgement = self.outcome.trials, self.outcome.judgement
         model = _rounded(fit)
         polynomial = self._polynomial(model).rounded(_DIGITS[1])
         root = np.hstack([judgement.root_covariance, np.diag(model.unknowns - fit.model.unknowns)])
@@ -128,20 +126,19 @@ class Reporter:
     def _stderr(self, model: Model, root: np.ndarray) -> np.ndarray:
         monomials, rows = np.divmod(model.varying_terms, self.series.states)
         table = np.zeros_like(model.coefficients)
-        table[rows, monomials] = np.linalg.norm(
-            model.by_unknown(np.eye(len(rows))).T @ root, axis=1
-        )
+        slopes = model.chained(torch.eye(len(rows), dtype=torch.float64)).numpy()
+        table[rows, monomials] = np.linalg.norm(slopes @ root, axis=1)
         return self._in_user_units(model, table)
 
 
 def _rounded(fit: Estimate) -> Model:
     """The model without digits that change no residual, so that it can be printed whole."""
-    assert fit.design is not None
+    assert fit.last is not None
     model, count = fit.model, len(fit.model.parameters)
     units = np.r_[np.ones(count), model.structure.units[model.terms]]
-    resolution = np.abs(model.unknowns) * np.linalg.norm(fit.design, axis=1)
+    resolution = np.abs(model.unknowns) * fit.last.triangle.norms
     digits: Any = np.clip(np.ceil(np.log10(resolution + 1)) + 1, *_DIGITS).astype(int)
-    if fit.squares < 0.01 * fit.design.shape[1]:
+    if fit.squares < 0.01 * len(fit.last.residual):
         digits = np.minimum(digits, _CLEAN_DIGITS)
     pairs = zip(model.unknowns / units, digits, strict=True)
     unknowns = np.array([float(f"{value:.{n}g}") for value, n in pairs]) * units

@@ -5,13 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from tuckerops.discovery.continuation import climb, find_equations, forecast_costs, opening
+from tuckerops.discovery.continuation import climb, find_equations, forecast_costs, opening, pruned
 from tuckerops.discovery.equations import Equations
 from tuckerops.discovery.model import Structure
 from tuckerops.discovery.parameters import within_reach
-from tuckerops.discovery.selection import LOOSE, Choice, Progress, Selector
+from tuckerops.discovery.selection import Choice, Progress, Selector
+from tuckerops.estimation.continuation import LOOSE
 from tuckerops.estimation.fitting import Estimate, polish, refine
 from tuckerops.estimation.validation import Trials, is_white
+from tuckerops.estimation.verdict import Judgement, judge
 from tuckerops.series.inputs import Interpolation
 from tuckerops.series.measurements import Measurements
 from tuckerops.series.nodes import Series, build_series
@@ -33,12 +35,64 @@ class Outcome:
     def white(self) -> bool:
         return is_white(self.series, self.fit)
 
+    @cached_property
+    def trials(self) -> Trials:
+        return Trials(self.series, self.fit)
+
+    @cached_property
+    def judgement(self) -> Judgement:
+        self.selector.progress("testing free runs")
+        model = self.fit.model
+        log_models = model.structure.complexity(model.terms).sum() / 2
+        return judge(self.series, self.fit, self.trials, log_models)
+
     @property
     def level(self) -> float:
         """The fit's level in the user's units."""
         return self.fit.level * float(
             np.exp(np.log(self.series.scale[: self.series.states]).mean())
         )
+
+    def far_closer_than(self, other: "Outcome") -> bool:
+        return self.level < other.level / 2
+
+    @property
+    def _cells(self) -> tuple[np.ndarray, slice]:
+        """Where the table of measurements lies among the nodes and states."""
+        return self.series.row_nodes, slice(self.series.columns)
+
+    @property
+    def readings(self) -> np.ndarray:
+        """The table that was fitted, in the user's units. It is NaN where a cell did not count."""
+        series = self.series
+        readings = np.where(series.observed, series.values, np.nan) * series.scale[: series.states]
+        return readings[self._cells]
+
+    def residuals(self, readings: np.ndarray) -> np.ndarray:
+        """A table less the path, in the user's units. It is NaN where no path was fitted."""
+        series = self.series
+        linked = np.isin(np.arange(len(series.times)), np.r_[series.left, series.left + 1])
+        path = np.where(linked[:, None] & ~series.exact, self.fit.path, np.nan)
+        return readings - (path * series.scale[: series.states])[self._cells]
+
+    def refitted(self, readings: np.ndarray, spread: np.ndarray) -> "Outcome":
+        """Goes on from this fit, with another table and other relative variances of its cells."""
+        old, cells = self.series, self._cells
+        values, observed, spreads = old.values.copy(), old.observed.copy(), old.spread.copy()
+        observed[cells] = np.isfinite(readings) & ~old.exact[cells]
+        scaled = readings / old.scale[: old.columns]
+        values[cells] = np.where(observed[cells], scaled, old.values[cells])
+        spreads[cells] = spread
+        spreads = np.tile(spreads[:, : old.columns], old.order)
+        series = replace(old, values=values, observed=observed, spread=spreads)
+        fit, selector, choice = refine(series, self.fit), self.selector, self.choice
+        if fit.squares == np.inf:
+            return self
+        if selector.series is old:
+            selector = replace(selector, series=series)
+            choice = selector.settle(fit)
+            fit = choice.fit
+        return Outcome(series, polish(series, fit), selector, choice)
 
 
 @dataclass(frozen=True)
@@ -70,6 +124,7 @@ class Search:
         choice = find_equations(selector, structure)
         if self.highest_degree > self.degree:
             selector, choice = _with_higher_degree(selector, choice, self.highest_degree)
+        choice = pruned(selector, choice)
         self.progress("fitting the coefficients")
         fit = choice.fit if sample is series else _on_all_data(series, choice.fit)
         fit = polish(series, fit)

@@ -13,8 +13,6 @@ from tuckerops.series.nodes import Series
 
 Progress = Callable[[str], None]
 
-# The process noise of a first fit, whose path forgets its past within about six samples.
-LOOSE = 1 / 6
 _ROUNDS = 6
 _CHALLENGERS = 4
 # A subset is refitted if its predicted cost is within this of the best.

@@ -76,11 +76,7 @@ class Survey:
         if self._rich:
             # The noise level is an estimate too, as in an F test.
             penalty = freedom * np.expm1(np.minimum(penalty / freedom, 3.0))
-        series = self._series
-        error = np.sqrt(np.mean((self.noise / series.deviation) ** 2))
-        # Process noise hides most of the error that a free run would build up.
-        error *= max(1.0, series.horizon * self._fit.process_noise)
-        share = _WORTHWHILE + (1 + NOTICEABLE / error) ** 2 - 1
+        share = _WORTHWHILE + noticeable_share(self._series, replace(self._fit, noise=self.noise))
         return penalty + share * freedom * (1 - 1 / redundancy) ** 2
 
     def ranking(self, max_terms: int | None) -> Costs:
@@ -110,6 +106,14 @@ class Survey:
         _, move = self._regression.after(step)
         model = model.moved(step).narrowed(np.array(subset, dtype=int))
         return Estimate(model, self._fit.path + move, self.noise, self._fit.process_noise)
+
+
+def noticeable_share(series: Series, fit: Estimate) -> float:
+    """The share by which the sum of squares grows if free runs get noticeably worse."""
+    error = np.sqrt(np.mean((fit.noise / series.deviation) ** 2))
+    # Process noise hides most of the error that a free run would build up.
+    error *= max(1.0, series.horizon * fit.process_noise)
+    return float((1 + NOTICEABLE / error) ** 2 - 1)
 
 
 def widened(fit: Estimate, degree: int) -> tuple[Estimate, Subset]:

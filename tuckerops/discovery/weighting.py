@@ -6,6 +6,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.special import chdtri
 
+from tuckerops.discovery.censoring import clipped_sides, clipping_notes, resolution, with_bounds
 from tuckerops.discovery.search import Outcome, Search
 from tuckerops.estimation.noise import correlation_time
 from tuckerops.estimation.validation import NEGLIGIBLE
@@ -25,7 +26,24 @@ _KNEES = 10.0 ** np.arange(0, -7, -0.5)
 
 def reweighted_search(search: Search, data: Measurements) -> tuple[Outcome, list[str]]:
     """Searches again if the residuals call for other weights, and notes what changed."""
-    outcome, notes = search(data), list[str]()
+    outcome, notes = _screened_search(search, data)
+    sides = clipped_sides(data, outcome)
+    if not sides.any():
+        return outcome, notes
+    if data.weighted:
+        return outcome, notes + clipping_notes(data, sides, "The given weights keep them.")
+    trial, trial_notes = _screened_search(search, _with_weights(data, data.weights * (sides == 0)))
+    trial = with_bounds(data, sides, trial)
+    larger = len(trial.fit.model.terms) > len(outcome.fit.model.terms)
+    if outcome.white and (larger or not trial.white) and not trial.far_closer_than(outcome):
+        return outcome, notes
+    return trial, clipping_notes(data, sides, "They count only as bounds.") + trial_notes
+
+
+def _screened_search(search: Search, data: Measurements) -> tuple[Outcome, list[str]]:
+    """Deals with long gaps, outliers and uneven noise."""
+    first = search(data)
+    outcome, notes = first, list[str]()
     given = used = data.weights
     dropouts = np.concatenate([_dropouts(each) for each in data.split(given)])
     complete = given * ~dropouts[:, None]
@@ -39,11 +57,28 @@ def reweighted_search(search: Search, data: Measurements) -> tuple[Outcome, list
         weights = np.where(outliers, 0.0, given / variance)
         if _alike(weights, used):
             break
-        trial = search(_with_weights(data, weights))
-        if not (trial.white or (outliers.any() and trial.level < 0.5 * outcome.level)):
+        readings = np.where(outliers, np.nan, data.values)
+        spread = variance / np.where(given > 0, given, 1.0)
+        spread /= np.exp(np.log(spread).mean(axis=0))
+        if ((weights > 0) & (used == 0)).any():
+            # Readings come back that only looked wrong beside worse equations.
+            trial = outcome.refitted(readings, spread)
+        elif _kicked(outcome) and not outcome.refitted(readings, spread).far_closer_than(outcome):
             break
+        else:
+            trial = search(_with_weights(data, weights))
+            if not (trial.white or (outliers.any() and trial.far_closer_than(outcome))):
+                break
         outcome, used, notes = trial, weights, _notes(data, variance, outliers)
+    # Equations that do not fit cannot show a reading to be wrong.
+    if notes and outcome.judgement.verdict == "does not fit":
+        return first, []
     return outcome, notes
+
+
+def _kicked(outcome: Outcome) -> bool:
+    """Whether useful equations need process noise, whose larger kicks look like outliers."""
+    return outcome.fit.process_noise > 0 and outcome.judgement.verdict != "does not fit"
 
 
 def _dropouts(cells: np.ndarray) -> np.ndarray:
@@ -70,17 +105,20 @@ def _residual_pattern(data: Measurements, outcome: Outcome) -> tuple[np.ndarray,
     series, fit, nodes = outcome.series, outcome.fit, outcome.series.row_nodes
     assert fit.residual is not None
     path = fit.path[nodes, : series.columns]
-    residuals = data.values / series.scale[: series.columns] - path
-    counted = np.isfinite(residuals) & ~series.exact[nodes, : series.columns]
-    counted &= np.isin(nodes, np.r_[series.left, series.left + 1])[:, None]
+    residuals = outcome.residuals(data.values) / series.scale[: series.columns]
+    counted = np.isfinite(residuals)
     scattered = fit.process_noise == 0 and correlation_time(series, fit.residual) < 2
     variance, outliers = np.ones_like(path), np.zeros_like(counted)
     for column in range(series.columns):
-        rows, floor = np.flatnonzero(counted[:, column]), NOISE_FLOOR * series.deviation[column]
+        rows = np.flatnonzero(counted[:, column])
         if len(rows) < _AROUND / 2:
             continue
+        # However well a row of zero counts is fitted, a count of one among them is no surprise.
+        rounding = resolution(data.values[rows, column]) / series.scale[column] / np.sqrt(12)
+        floor = max(rounding, NOISE_FLOOR * series.deviation[column])
         sizes = np.maximum(np.abs(residuals[rows, column]), floor)
-        far = _outliers(residuals[rows, column], NEGLIGIBLE * series.deviation[column])
+        least = max(_FAR * rounding, NEGLIGIBLE * series.deviation[column])
+        far = _outliers(residuals[rows, column], least)
         outliers[rows[far], column] = True
         if scattered:
             squares = np.full(len(path), np.nan)

@@ -32,10 +32,6 @@ class Estimate(Generic[F]):
     residual: np.ndarray | None = None  # whitened, [L * S]
     last: "Step | None" = None
 
-    @property
-    def design(self) -> np.ndarray | None:
-        return self.last and self.last.regression.design
-
 
 class Step:
     """A Gauss-Newton step from one model and path."""
