@@ -13,7 +13,7 @@ import tuckerops as tk
 from tuckerops.cli import console
 from tuckerops.cli.arguments import build_parser
 
-COMMANDS = ["demo", "discover", "simulate", "fit", "predict", "info"]
+COMMANDS = ["demo", "discover", "train", "simulate", "fit", "predict", "info"]
 ROOT = Path(__file__).parents[2]
 
 

@@ -103,6 +103,17 @@ def add_trajectories(parser: ArgumentParser) -> None:
     _columns(group, "--states", "the measured variables (default: every other column of numbers)")
     _columns(group, "--inputs", "measured inputs that drive the system")
     _columns(group, "--ignore", "columns to leave out")
+    add = parser.add_argument_group("the measurements").add_argument
+    add(
+        "--weights",
+        choices=["uniform", "relative"],
+        help="errors are equal in all columns, or relative (default: each column's is estimated)",
+    )
+    add(
+        "--interpolation",
+        choices=["cubic", "linear", "hold"],
+        help="how inputs vary between samples (default: cubic, or hold for one that steps)",
+    )
 
 
 def _discover(parser: ArgumentParser) -> None:
@@ -119,19 +130,29 @@ def _discover(parser: ArgumentParser) -> None:
     )
     add("--start", metavar="VALUES", help="a known start, as 100,0, or part of one, as x=100")
     add("--start-time", type=float, metavar="T", help="its time (default: the first row's)")
-    add(
-        "--weights",
-        choices=["uniform", "relative"],
-        help="errors are equal in all columns, or relative (default: each column's is estimated)",
-    )
-    add(
-        "--interpolation",
-        choices=["cubic", "linear", "hold"],
-        help="how inputs vary between samples (default: cubic, or hold for one that steps)",
-    )
     add = _add_outputs(parser, "save the result", "plot data, free run and residuals").add_argument
     add("--python", type=Path, metavar="FILE", help="write a function for SciPy's solve_ivp")
     add("--latex", type=Path, metavar="FILE", help="write the equations as LaTeX")
+    add_reading(parser)
+
+
+def _train(parser: ArgumentParser) -> None:
+    add_trajectories(parser)
+    add = parser.add_argument_group("the model").add_argument
+    add(
+        "--model",
+        choices=["tucker", "pinet", "poly"],
+        default="tucker",
+        type=lambda text: {"tuckernet": "tucker", "polynet": "poly"}.get(
+            text.lower(), text.lower()
+        ),
+        help="a TuckerNet (the default), a PiNet or a PolyNet",
+    )
+    add("--degree", type=_whole(1), help="of the polynomial (default: 1, 2 or 3, chosen)")
+    add("--rank", type=_whole(1), help="default: from the number of states and inputs")
+    add("--steps", type=_whole(1), metavar="N", help="at most this many optimiser steps")
+    add("--seed", type=_whole(0), default=0, help="for the random start")
+    _add_outputs(parser, "save the model, for simulate", "plot data, free run and residuals")
     add_reading(parser)
 
 
@@ -194,9 +215,17 @@ _COMMANDS = {
             'decay.csv --equation "a\' = -k*a" --equation "b\' = k*a"',
         ],
     ),
+    "train": (
+        _train,
+        "train a TuckerNet, PiNet or PolyNet as the ODE behind measurements",
+        [
+            "data.csv --plot fit.png --out model.tk",
+            "run1.csv run2.csv --inputs u --model pinet --degree 3 --rank 8",
+        ],
+    ),
     "simulate": (
         _simulate,
-        "integrate saved equations",
+        "integrate saved equations or a trained model",
         [
             "pelts.tk --start hare=30,lynx=4 --until 1950",
             "circuit.tk --data test.csv --plot run.png",
@@ -249,6 +278,6 @@ def build_parser() -> ArgumentParser:
             help="show where in the code an error arose",
         )
         operands = {"discover": " FILE...", "simulate": " MODEL", "predict": " MODEL FILE"}
-        operands["fit"] = " FILE --target COLUMN"
+        operands |= {"train": " FILE...", "fit": " FILE --target COLUMN"}
         command.usage = f"%(prog)s{operands.get(name, '')} [options]"
     return parser

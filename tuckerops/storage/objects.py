@@ -14,6 +14,7 @@ from tuckerops.nn.base import Device
 from tuckerops.nn.hooks import refresh_weights
 from tuckerops.storage import container
 from tuckerops.storage.container import Contents
+from tuckerops.storage.dynamics import PREFIX, Dynamics
 
 # A file can name only these classes, so opening one never imports or runs anything else.
 _HOMES = {
@@ -78,12 +79,19 @@ def _model_state(model: _Layer) -> tuple[dict[str, Any], dict[str, torch.Tensor]
     if any(weight.is_meta for weight in weights.values()):
         raise ValueError("obj is on the meta device, so it has no weights to save")
     frozen = [name for name, weight in weights.items() if not weight.requires_grad]
-    return {"config": model.config(), "frozen": frozen}, weights
+    meta = {"config": model.config(), "frozen": frozen}
+    if isinstance(record := getattr(model, "dynamics", None), Dynamics):
+        meta["dynamics"], tensors = record.to_state()
+        weights |= tensors
+    return meta, weights
 
 
 def _model(cls: Any, meta: dict[str, Any], weights: dict[str, torch.Tensor]) -> _Layer:
     # On the meta device nothing is allocated for a false size, and no random number is drawn.
     model = cls(**meta["config"], device="meta")
+    if "dynamics" in meta:
+        model.dynamics = Dynamics.from_state(meta["dynamics"], weights, model)
+        weights = {name: weight for name, weight in weights.items() if not name.startswith(PREFIX)}
     model.load_state_dict(weights, assign=True)
     for name in meta["frozen"]:
         model.get_parameter(name).requires_grad_(False)

@@ -1,107 +1,49 @@
 """tuckerops simulate"""
 
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-import torch
 
-import tuckerops as tk
 from tuckerops.cli.console import note, show_json
 from tuckerops.cli.outputs import check_outputs, write_figure, write_table
 from tuckerops.cli.reading import column_roles, in_order, named_values, read_file
-from tuckerops.discovery import Discovery
+from tuckerops.cli.systems import Run, System, load_system
 from tuckerops.messages import listing
-from tuckerops.nn.base import PolynomialModule
 from tuckerops.tables.trajectories import arrange, note_unused
 
 DEFAULT_POINTS = 1001
 MAX_VALUES = 50_000_000
 
 
-class Run(NamedTuple):
-    """Times [T], inputs [T, U] if any, what is known of the start, and any data [T, states]."""
-
-    t: np.ndarray
-    u: np.ndarray | None
-    start: dict[str, float]
-    measured: np.ndarray | None = None
-    time_name: str = "t"
-
-
-@dataclass(frozen=True)
-class System:
-    states: Sequence[str]
-    inputs: Sequence[str]
-    order: int
-    solve: Callable[[np.ndarray, np.ndarray, np.ndarray | None], np.ndarray]
-    fitted: Run | None = None
-    time_unit: str | None = None
-
-
 def run(options: Namespace) -> None:
     check_outputs(options, [options.model, options.data], table=True)
-    system = _load_system(options.model)
-    plan = _run_of_file(system, options) if options.data else _run_of_options(system, options)
+    system = load_system(options.model)
+    asked = _run_of_file(system, options) if options.data else _run_of_options(system, options)
     given = named_values(options.start, system.states, "--start") if options.start else {}
-    if options.data and (unknown := [n for n in system.states if n not in plan.start | given]):
+    if options.data and (unknown := [n for n in system.states if n not in asked.start | given]):
         raise ValueError(
             f"{options.data} does not give the start of {listing(map(repr, unknown))}: "
             "give it with --start, or begin later with --rows"
         )
-    start = in_order(plan.start | given, system.states, "--start")
-    times, firsts, positions = np.unique(plan.t, return_index=True, return_inverse=True)
-    y = system.solve(start, times, None if plan.u is None else plan.u[firsts])[positions]
+    start = in_order(asked.start | given, system.states, "--start")
+    times, firsts, positions = np.unique(asked.t, return_index=True, return_inverse=True)
+    y = system.solve(start, times, None if asked.u is None else asked.u[firsts])[positions]
 
-    errors = _errors(system.states, y, plan.measured)
+    errors = _errors(system.states, y, asked.measured)
     if options.out or not options.json:
-        time = plan.time_name + "_" * (plan.time_name in system.states)
-        write_table(options.out, {time: plan.t, **dict(zip(system.states, y.T, strict=True))})
+        time = asked.time_name + "_" * (asked.time_name in system.states)
+        write_table(options.out, {time: asked.t, **dict(zip(system.states, y.T, strict=True))})
     if options.json:
-        show_json({"names": system.states, "t": plan.t, "y": y, "rmse": errors or None})
+        show_json({"names": system.states, "t": asked.t, "y": y, "rmse": errors or None})
     elif errors:
         note("RMSE against the file: " + ", ".join(f"{n} {e:.4g}" for n, e in errors.items()))
     if options.plot:
         from tuckerops.cli.plots import run_figure
 
-        figure = run_figure(plan.t, y, system.states, plan.measured, plan.time_name)
+        figure = run_figure(asked.t, y, system.states, asked.measured, asked.time_name)
         write_figure(options.plot, figure)
-
-
-def _load_system(path: Path) -> System:
-    saved = tk.load(path)
-    if isinstance(saved, Discovery):
-        columns, fitted = (saved.state_names, saved.input_names), _fitted_run(saved)
-        return System(*columns, saved.order, saved.simulate, fitted, saved.time_unit)
-    if not isinstance(saved, tk.Polynomial | PolynomialModule):
-        raise ValueError(f"{path} holds a {type(saved).__name__}, which is for `tuckerops predict`")
-    if saved.in_features != saved.out_features:
-        raise ValueError(
-            f"{path} maps {saved.in_features} variables to {saved.out_features} outputs, "
-            "so it is not one rate for each state"
-        )
-    model: PolynomialModule
-    if isinstance(saved, tk.Polynomial):
-        model, names = tk.PolyNet.from_polynomial(saved), list(saved.names)
-    else:
-        model, names = saved.double(), [f"x{j}" for j in range(saved.in_features)]
-
-    @torch.no_grad()
-    def solve(start: np.ndarray, t: np.ndarray, _: Any) -> np.ndarray:
-        return tk.odeint(model, torch.tensor(start), torch.tensor(t)).numpy()
-
-    return System(names, [], 1, solve)
-
-
-def _fitted_run(saved: Discovery) -> Run:
-    t, u = saved.times[0], saved.inputs[0]
-    if saved.start_times[0] < t[0]:
-        t, u = np.r_[saved.start_times[0], t], np.vstack([u[:1], u])
-    start = dict(zip(saved.state_names, saved.starts[0], strict=True))
-    return Run(t, u if saved.input_names else None, start)
 
 
 def _run_of_options(system: System, options: Namespace) -> Run:
