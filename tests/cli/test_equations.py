@@ -160,6 +160,7 @@ def test_dates_are_simulated_in_the_unit_that_was_fitted(cli, saved):
     cli.ok("discover", "dated.csv", "--degree", 1, "--time-unit", "h", "--out", "hours.tk")
     follow = ["--data", "dated.csv", "--json"]
     assert cli.ok("simulate", "hours.tk", *follow).json["rmse"] == near({"x": 0, "y": 0})
+    assert "counts time in h" in cli.refuses("simulate", "hours.tk", *follow, "--time-unit", "s")
     assert "--time-unit" in cli.refuses("simulate", saved, *follow)
     assert cli.ok("simulate", saved, *follow, "--time-unit", "h").json["rmse"]["x"] == near(0)
 

@@ -60,6 +60,12 @@ def test_the_held_out_error_stands_beside_the_baselines(cli):
     assert Path("f.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_columns_that_are_not_inputs_are_named(cli):
+    source = write(timber(20, 0).assign(age=np.arange(20) % 7))
+    outcome = cli.ok("fit", source, "--target", "sag", "--inputs", "wood", *QUICK, "--holdout", 0)
+    assert "left out 2 columns, 'span (m)', 'age'" in outcome.err
+
+
 def test_held_out_rows_are_not_trained_on(cli):
     frame = timber(200, 0).assign(sag=np.random.default_rng(1).normal(size=200))
     text = cli.ok("fit", write(frame), "--target", "sag", *QUICK).out

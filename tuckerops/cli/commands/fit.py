@@ -67,6 +67,8 @@ def read_examples(options: Namespace) -> tuple[pd.DataFrame, pd.DataFrame]:
     if not known.all():
         note(f"left out {(~known).sum()} row(s) with no target, from line {table.lines[~known][0]}")
     candidates = [name for name in inputs or table.columns if name not in targets + ignored]
+    unused = [name for name in table.columns if name not in targets + candidates]
+    table.leave_out(unused, "not among the inputs")
     x = frame(candidates if inputs else _useful(table, candidates))
     if x.columns.empty:
         raise table.error(f"no column is left to predict {listing(targets)} from")

@@ -82,8 +82,8 @@ def _note_doubtful_inputs(model: Estimator, x: pd.DataFrame, encoded: np.ndarray
             middle, width = (levels[0] + levels[-1]) / 2, levels[-1] - levels[0]
             if far := np.count_nonzero(np.abs(values - middle) > width):
                 note(
-                    f"{name!r} lies far outside its training range in {far} row(s), and the "
-                    "model does not extrapolate: is it in other units?"
+                    f"{name!r} lies far outside its training range in {far} row(s), where "
+                    "the model may be far off: is it in other units?"
                 )
 
 

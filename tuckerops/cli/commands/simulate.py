@@ -82,6 +82,8 @@ def _constant_inputs(system: System, text: str, points: int) -> np.ndarray:
 def _run_of_file(system: System, options: Namespace) -> Run:
     if (options.start_time, options.until, options.points) != (None, None, None):
         raise ValueError("--data gives the times: pick them with --rows, not --until or --points")
+    if options.time_unit and system.time_unit not in {None, options.time_unit}:
+        raise ValueError(f"the model counts time in {system.time_unit}: leave out --time-unit")
     table = read_file(options.data, options)
     # Here --inputs gives values, and the model says which columns it needs.
     roles = replace(
