@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -81,7 +81,7 @@ def free_run(
     u: np.ndarray | None,
 ) -> np.ndarray:
     """A float64 model's states [T, S], with NaN from where the run fails."""
-    driven = {}
+    driven: dict[str, Any] = {}
     if record and record.inputs and u is not None:
         if empty := [n for n, x in zip(record.inputs, u.T, strict=True) if np.isnan(x).all()]:
             raise ValueError(f"the input {empty[0]!r} has no values")
@@ -93,6 +93,7 @@ def free_run(
         torch.tensor(t - t[0]),
         rtol=1e-9,
         atol=1e-12 * float(size),
+        options={"max_num_steps": 2_000_000 + 100 * len(t)},
         return_status=True,
         **driven,
     )

@@ -9,14 +9,13 @@ import pandas as pd
 import torch
 
 import tuckerops as tk
-from tuckerops.cli.console import progress, show, show_json
+from tuckerops.cli.console import note, progress, show, show_json
 from tuckerops.cli.outputs import check_outputs, write_figure
 from tuckerops.cli.reading import data_heading, data_summary, read_files
 from tuckerops.cli.systems import free_run
 from tuckerops.messages import listing
 from tuckerops.nn import PolynomialModule
 from tuckerops.series.arrays import filled
-from tuckerops.series.inputs import chosen_interpolation
 from tuckerops.series.measurements import Measurements, read_measurements
 from tuckerops.storage.dynamics import Dynamics
 
@@ -47,32 +46,31 @@ def run(options: Namespace) -> None:
     data = read_measurements(
         file.t, file.y, inputs, names=list(file.states), input_names=list(file.inputs) or None
     )
-    interpolation = chosen_interpolation(data, options.interpolation)
     arguments = {
         "t": file.t,
         "y": [pd.DataFrame(y, columns=data.names) for y in file.y],
-        "u": inputs and [pd.DataFrame(u, columns=data.input_names) for u in inputs],
-        "interpolation": interpolation,
+        "u": [pd.DataFrame(u, columns=data.input_names) for u in inputs] if inputs else None,
+        "interpolation": options.interpolation,
         "weights": options.weights,
         "steps": options.steps,
         "seed": options.seed,
     }
     tried = _train_degrees(data, arguments, options)
     best = _best(tried)
-    starts = _starts(data)
+    starts, sizes = best.report.starts, np.nanmax(np.abs(data.values), axis=0)
     record = Dynamics(
         list(data.names),
         list(data.input_names),
         file.timeline.unit,
-        interpolation,
-        np.nanmax(np.abs(data.values), axis=0).clip(np.finfo(float).tiny),
+        best.report.interpolation,
+        np.where(sizes > 0, sizes, 1.0),
         starts[0],
         data.split(data.times)[0],
         data.split(data.inputs)[0],
     )
     best.model.dynamics = record  # type: ignore[assignment]
 
-    summary = _summary(best, tried, data) | {"interpolation": interpolation}
+    summary = _summary(best, tried, data)
     if options.out:
         tk.save(best.model, options.out)
     if options.json:
@@ -86,7 +84,7 @@ def run(options: Namespace) -> None:
         title = f"Verdict: {best.report.verdict}"
         if len(data.names) > MAX_PANELS:
             title += f" (the first {MAX_PANELS} of {len(data.names)} states)"
-        runs = map(data.split, (data.times, data.values, data.inputs))
+        runs = data.split(data.times), data.split(data.values), data.split(data.inputs)
         solve, names = partial(free_run, best.model, record), data.names[:MAX_PANELS]
         figure = plot_free_runs(solve, names, title, *runs, starts, data.times[data.first])
         write_figure(options.plot, figure)
@@ -103,16 +101,24 @@ def _train_degrees(
         unknowns = min(architecture.weight_count, architecture.monomials * model.out_features)
         if tried and unknowns > np.isfinite(data.values).sum() / 2:
             break
-        with progress(f"training degree {degree}") as tell:
-            report = tk.fit_ode(
-                model,
-                callback=lambda step, loss, tell=tell: tell(f"step {step:,}, loss {loss:.3g}"),
-                **arguments,
-            )
+        try:
+            report = _train(model, arguments)
+        except ValueError as error:
+            if not tried:
+                raise
+            note(f"could not train degree {degree}: {error}")
+            break
         tried.append(Trained(model, report))
         if report.verdict == "fits":
             break
     return tried
+
+
+def _train(model: PolynomialModule, arguments: dict[str, Any]) -> tk.FitReport:
+    with progress(f"training degree {model.degree}") as tell:
+        return tk.fit_ode(
+            model, callback=lambda step, loss: tell(f"step {step:,}, loss {loss:.3g}"), **arguments
+        )
 
 
 def _best(tried: list[Trained]) -> Trained:
@@ -137,12 +143,6 @@ def _new_model(data: Measurements, degree: int, options: Namespace) -> Polynomia
         return tk.TuckerNet(features, states, degree, rank, dtype=torch.float64)
 
 
-def _starts(data: Measurements) -> np.ndarray:
-    """[trajectories, states]: each state's first reading, or its mean where it has none."""
-    first = filled(data.times, data.values, data.trajectory)[data.first]
-    return np.where(np.isnan(first), np.nanmean(data.values, axis=0), first)
-
-
 def _summary(best: Trained, tried: list[Trained], data: Measurements) -> dict[str, Any]:
     model, report = best
     return {
@@ -152,6 +152,8 @@ def _summary(best: Trained, tried: list[Trained], data: Measurements) -> dict[st
         "parameters": model.architecture.weight_count,
         "verdict": report.verdict,
         "holdout_error": dict(zip(data.names, report.holdout_error.tolist(), strict=True)),
+        "notes": report.notes,
+        "interpolation": report.interpolation,
         "status": report.status,
         "steps": report.steps,
         "loss": report.loss,
@@ -190,6 +192,7 @@ def _lines(summary: dict[str, Any]) -> list[str]:
         "",
         f"Verdict: {summary['verdict']}. Held-out free runs miss by up to "
         f"{100 * errors[worst]:.3g}% of a column's standard deviation, in {worst}.",
+        *summary["notes"],
     ]
     if summary["status"] != "converged":
         lines.append(f"Training stopped after {summary['steps']:,} steps: {summary['status']}.")
