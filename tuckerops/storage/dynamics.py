@@ -41,7 +41,7 @@ class Dynamics:
     def from_state(
         cls, meta: dict[str, Any], tensors: dict[str, torch.Tensor], model: torch.nn.Module
     ) -> Self:
-        arrays = {name: tensors[PREFIX + name].numpy() for name in _ARRAYS}
+        arrays: dict[str, Any] = {name: tensors[PREFIX + name].numpy() for name in _ARRAYS}
         record = cls(**{name: meta[name] for name in _PLAIN}, **arrays)
         states, inputs, rows = len(record.states), len(record.inputs), max(1, record.t.size)
         shapes = [(states,), (states,), (rows,), (rows, inputs)]
