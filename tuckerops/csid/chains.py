@@ -221,7 +221,7 @@ def _random_numbers(
     """Draws on the host, so that a seed means the same on any device, for several sweeps a copy."""
     sweeps, (rows, outputs), single = _SWEEPS_A_COPY, target, np.float32
     while True:
-        parts = [
+        parts: list[np.ndarray] = [
             rng.standard_normal((sweeps, (sizes + 1).sum(), padded_rank(rank)), single),
             rng.standard_normal((sweeps, outputs, rank + 1), single),
             rng.random((sweeps, rows * classify, outputs), single),

@@ -28,6 +28,7 @@ _MISSING = (
     "unknown",
 )
 _QUANTITY = r"\W*\d[\d\W]*\D{0,4}"  # such as 1,5 or $3.20 or 12 kg or 3/4/2020
+_NARROW: dict[str, type[np.floating[Any]]] = {"float32": np.float32, "float16": np.float16}
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
@@ -129,7 +130,7 @@ def _as_meant(column: pd.Series, name: str, only_text: bool) -> pd.Series:
         return parsed
     quantities = counts[counts.index.str.fullmatch(_QUANTITY)].sum() / counts.sum()
     if len(counts) >= 20 and seen_once > 0.25 and quantities > 0.8:
-        odd = counts.index[pd.to_numeric(counts.index, errors="coerce").isna()][0]
+        odd = counts.index[pd.isna(pd.to_numeric(counts.index, errors="coerce"))][0]
         raise ValueError(
             f"column {name!r} looks like numbers or dates, but {odd!r} cannot be read as one: "
             "convert the column, with NaN for a missing value, or list it in nominal="
@@ -194,7 +195,7 @@ class Column:
     ) -> list[float]:
         """Fills `found` where a label is another spelling of exactly one category."""
         values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
-        precision = {"float32": np.float32, "float16": np.float16}.get(str(values.dtype).lower())
+        precision = _NARROW.get(str(values.dtype).lower())
         alike: dict[Any, list[int]] = {}
         for label, code in known.items():
             alike.setdefault(_meaning(label, precision), []).append(code)
