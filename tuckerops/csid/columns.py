@@ -130,7 +130,7 @@ def _as_meant(column: pd.Series, name: str, only_text: bool) -> pd.Series:
         return parsed
     quantities = counts[counts.index.str.fullmatch(_QUANTITY)].sum() / counts.sum()
     if len(counts) >= 20 and seen_once > 0.25 and quantities > 0.8:
-        odd = counts.index[pd.isna(pd.to_numeric(counts.index, errors="coerce"))][0]
+        odd = counts[pd.to_numeric(counts.index.to_series(), errors="coerce").isna()].index[0]
         raise ValueError(
             f"column {name!r} looks like numbers or dates, but {odd!r} cannot be read as one: "
             "convert the column, with NaN for a missing value, or list it in nominal="
