@@ -38,7 +38,7 @@ def stages(dry_run: bool, out: Path) -> list[tuple[float, Jobs]]:
     suite = ["env", "OMP_NUM_THREADS=1", *pytest, "tests", "--ignore=tests/cli"]
     suite += ["-n", workers, "--dist=worksteal"]
     kernels = [*pytest, "tests/cuda/test_kernels.py", "tests/cuda/test_csid.py"]
-    benchmark = python("-m benchmarks modules", "--quick" if dry_run else "--device=cuda")
+    benchmark = python("-m benchmarks modules layers wide", "--quick" if dry_run else "--device=cuda")
 
     def sanitized(tool: str) -> list[str]:
         options = "--kernel-name kns=tuckerops --error-exitcode 1"
