@@ -16,7 +16,7 @@ class Bilinear(nn.Bilinear):
     """`y[q] = Σ weight[q, i, j] input1[i] input2[j] + bias[q]`: a faster `nn.Bilinear`.
 
     The arguments, initial weights, `state_dict` and errors are those of `nn.Bilinear`. Unlike it,
-    this layer follows autocast on the CPU too, as `nn.Linear` does.
+    this layer follows autocast, as `nn.Linear` does.
     """
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The fused kernels on your own tensors: checks, the choice of plan, and autograd."""
 
+from tuckerops.ops import flops  # noqa: F401
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.expansion import coefficient_jacobian, coefficients
 from tuckerops.ops.info import build_info

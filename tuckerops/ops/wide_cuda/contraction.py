@@ -75,7 +75,8 @@ def _stacked(tensors: Tensors) -> Tensor:
     core, vectors = tensors
     if vectors.numel() == 0:
         return _fake(tensors)
-    return _contracted(core, vectors.contiguous()).contiguous()
+    # A copy, since autograd forbids changing a view that an op returns.
+    return _contracted(core, vectors.contiguous()).clone(memory_format=torch.contiguous_format)
 
 
 @without_autocast
