@@ -18,7 +18,8 @@ from tuckerops.ops import wide_cuda  # noqa: F401, as it defines some of the ops
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.methods import TABLEAUS
 
-Shapes, Code = Sequence[Size], Sequence[int]
+Shapes = Sequence[Size]
+Code = Sequence[int]
 Formula = Callable[..., int]
 _ON_THE_INPUT = ("factors", "input_weight", "coefficients")
 _EVERY = -1  # as `wanted`
