@@ -25,7 +25,8 @@ add_compile_options(-g1 -fopenmp-simd)
 # Whatever links one of these libraries is built with its sanitizer.
 foreach(sanitizer address thread)
   add_library(engine_${sanitizer} STATIC
-    ${engine} tests/native/harness.cpp tests/native/models.cpp tests/native/csid.cpp)
+    ${engine} tests/native/harness.cpp tests/native/models.cpp tests/native/csid.cpp
+    tests/native/kalman.cpp)
   target_compile_options(engine_${sanitizer} PUBLIC ${${sanitizer}_flags})
   target_link_options(engine_${sanitizer} PUBLIC ${${sanitizer}_flags})
   target_link_libraries(engine_${sanitizer} PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

@@ -93,6 +93,8 @@ int main() {
     // More steps than one level of checkpoints holds.
     all.push_back(fixed_solve({{kPolynomial, 9, 9, 1, 0, 0, 0, 1}, dtype, Plan::kAuto, 1},
                               Method::euler, 9000));
+    for (const int states : {1, 3, 11})
+      for (const int columns : {1, 13, 300}) all.push_back(kalman_filter(dtype, states, columns));
     for (const int rank : {1, 13, 70}) all.push_back(csid_products(dtype, pick({1, 300}), rank));
     for (const int rank : {8, 24, 64})
       for (const bool by_row : {false, true})

@@ -29,6 +29,7 @@ int main() {
       adam({polynomial, kSingle, Plan::kContract, 40}, 2),
       adaptive_solve({polynomial, kSingle, Plan::kContract, 35}, Method::dopri5),
       sensitivities({polynomial, kSingle, Plan::kContract, 37}),
+      kalman_filter(kSingle, 3, 300),
       csid_products(kSingle, 20, 70),
       csid_sweep(kSingle, 600, 8, false),
   };

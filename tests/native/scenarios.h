@@ -28,6 +28,8 @@ Scenario multilinear_layer(Dtype dtype, const std::vector<int>& ranks, int featu
                            Index samples);
 Scenario bfloat16_core(const std::vector<int>& sizes, Index samples);
 
+Scenario kalman_filter(Dtype dtype, int states, int columns);
+
 Scenario csid_products(Dtype dtype, Index samples, int rank);
 Scenario csid_sweep(Dtype dtype, Index samples, int rank, bool by_row);
 

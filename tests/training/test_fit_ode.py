@@ -189,6 +189,20 @@ def test_sums_in_blocks_give_the_same_fit(cycles, monkeypatch):
     np.testing.assert_allclose(*found, atol=1e-9)
 
 
+def test_equations_that_miss_much_are_fitted_step_by_step():
+    t = np.linspace(0, 5, 500)
+    y = solved(lorenz, [-8, 7, 27], t) + 0.1 * np.random.default_rng(0).normal(size=(500, 3))
+    report = tk.fit_ode(tk.PolyNet(3, 3, 1, **F64), t, y)
+    assert (report.horizon, report.verdict) == (1, "does not fit")
+    assert report.loss < np.mean(np.diff(y, axis=0) ** 2)
+
+
+def test_a_constant_column_does_not_make_noisy_data_look_exact(cycles):
+    t, y = cycles
+    noisy = np.column_stack([y + 0.1 * np.random.default_rng(0).normal(size=y.shape), 0 * t + 3])
+    assert tk.fit_ode(tk.PolyNet(3, 3, 2, **F64), t, noisy).horizon > 100
+
+
 def test_auto_is_exact_where_the_data_barely_determine_the_terms():
     rng, t = np.random.default_rng(0), np.linspace(0, 6, 40)
     rivalry = np.eye(7) + 0.5 * rng.normal(size=(7, 7)) * (rng.random((7, 7)) < 0.2) * (

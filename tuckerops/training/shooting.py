@@ -20,8 +20,8 @@ from tuckerops.training.windows import LONGEST_HORIZON, Windowing
 _ROUNDS, _STEPS = 6, 150
 # Less process noise is preferred until it forecasts the next reading this much worse.
 _SLACK = 1.2
-# Noise in the readings makes successive one-step errors correlate by -0.5, and misfit positively.
-_NOISY_CORRELATION = -0.25
+# Successive residuals that correlate by this much are not white.
+_CLEAR_CORRELATION = 0.25
 # The integration error on a link, over the residual. Absorbing it would bend the coefficients.
 _TOLERANCE = 1e-2
 # The same in the derivatives, where it only slows the last steps.
@@ -54,10 +54,9 @@ class Shooting:
         fit = self._settled(self.series, start)
         if fit.last is None:
             return progress.spent
-        if self.one_step and not (windowing.asked_horizon or progress.spent) and self._noisy(fit):
-            self._use(one_step=False)
-            fit = self._settled(self.series, replace(fit, process_noise=LOOSE))
-        level, asked = fit.level, windowing.asked_horizon
+        if not (asked := windowing.asked_horizon) and not progress.spent:
+            fit = self._reconsidered(fit)
+        level = fit.level
         while not (self.one_step or fit.process_noise == 0 or self._exact(fit) or progress.spent):
             tighter = tightened(self.series, fit, self._settled)
             if not tighter.level < (np.inf if asked else _SLACK * level):
@@ -79,12 +78,24 @@ class Shooting:
         return Objective(windows, self.ranks)
 
     def _exact(self, fit: Estimate) -> bool:
-        return bool((fit.noise < 10 * NOISE_FLOOR * self.series.deviation).any())
+        return bool((fit.noise < 10 * NOISE_FLOOR * self.series.deviation).all())
 
-    def _noisy(self, fit: Estimate) -> bool:
+    def _reconsidered(self, fit: Estimate) -> Estimate:
+        """Changes between single steps and longer runs, if the residuals show the other cause.
+
+        Noise in the readings makes one-step errors correlate by -0.5. Equations that miss
+        something leave errors that correlate positively.
+        """
         assert fit.residual is not None
-        correlation = autocorrelation(self.series, fit.residual)[1].mean()
-        return correlation < _NOISY_CORRELATION and not self._exact(fit)
+        correlation, was = autocorrelation(self.series, fit.residual)[1].mean(), self.one_step
+        if (-correlation if was else correlation) < _CLEAR_CORRELATION:
+            return fit
+        self._use(one_step=not was)
+        other = self._settled(self.series, replace(fit, process_noise=LOOSE if was else 1.0))
+        if other.last and other.level < fit.level * (_SLACK if was else 1 / _SLACK):
+            return other
+        self._use(one_step=was)
+        return fit
 
     def _settled(self, series: Series, fit: Estimate, iterations: int = _STEPS) -> Estimate:
         """Refines until the noise agrees with the residuals, and the substeps with both."""
