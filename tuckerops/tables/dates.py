@@ -15,7 +15,9 @@ _DATE = re.compile(
     rf"|{_MONTH} (?:\d\d?,? )?\d{{4}})(?:[ T]\d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
-_TIME_OF_DAY = re.compile(r"(\d+):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)?", re.I)
+_TIME_OF_DAY = re.compile(
+    r"(\d+):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?|Z|UTC|GMT)?", re.I
+)
 # 20240131, with or without a time after it.
 _COMPACT = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:\d{4}|\d{6})?")
 _COMPACT_MONTH = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])")

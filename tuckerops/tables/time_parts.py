@@ -1,6 +1,7 @@
 """A time that is spread over columns: a date and a clock, or a year, a month and a day."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,11 +10,12 @@ import numpy as np
 
 from tuckerops.tables import dates
 from tuckerops.tables.cells import is_missing
-from tuckerops.tables.names import TIME, is_named
+from tuckerops.tables.names import TIME, is_named, without_unit
 from tuckerops.tables.table import Table
 
 _DAY = dates.SECONDS["day"]
 _LEAP_YEAR = 2000
+_STEM = re.compile(r"(?i)(.+[ _.])(?:year|month|day|hour|minute)")
 
 
 class _Part(NamedTuple):
@@ -70,19 +72,27 @@ def time_parts(table: Table, names: Sequence[str]) -> dict[str, str]:
         for name in names
         if name not in days and (table.kind(name) == "number" or len(set(table.columns[name])) > 1)
     ]
+    # obs_year and obs_month are parts too, but a lone birth_year is not.
+    stems = Counter(match[1] for name in others if (match := _STEM.fullmatch(name)))
+    stem = next((stem for stem, count in stems.items() if count > 1), "")
     # Beside a date, "hours" is as likely a measurement. "hours, minutes" is a time.
     for plural in (False, True):
         if plural and parts:
             break
         for part, (pattern, _, _) in _PARTS.items():
             role = re.compile(f"(?i:(?:{pattern}){'s' * plural})")
-            if pattern and (name := next((n for n in others if is_named(n, role)), None)):
+            if pattern and (
+                name := next((n for n in others if is_named(n.removeprefix(stem), role)), None)
+            ):
                 parts[part] = name
     order = list(table.columns)
     places = [order.index(parts[part]) for part in ("date", "day", "yday") if part in parts]
     for name in ranked:
         beside = any(abs(order.index(name) - place) == 1 for place in places)
         if (beside or is_named(name, TIME)) and holds_clock(table, name):
+            parts.setdefault("clock", name)
+    for name in others if places else ():
+        if without_unit(name).lower() == "time" and table.kind(name) == "label":
             parts.setdefault("clock", name)
     return parts
 
@@ -120,7 +130,7 @@ def joined_time(
         return None
     values = {part: values[part] for part in chain}
     readable = table.kind(time) != "label"
-    if readable and own == chain[-1] and _stands_alone(values, runs):
+    if readable and own == chain[-1] and _stands_alone(table, parts, values, runs):
         return None
     return _moments(table, {part: parts[part] for part in chain}, values)
 
@@ -148,15 +158,15 @@ def _chain(start: str, parts: dict[str, str]) -> list[str]:
 
 def _values(table: Table, part: str, name: str) -> np.ndarray:
     """A part's numbers. Dates count in days and clocks in seconds."""
+    advice = f"correct it, or --ignore {name!r}"
     if part == "date":
         return table.seconds(name) / _DAY
     if part == "clock":
-        return table.converted(name, dates.clock_seconds, "is not a time of day")
-    advice = f"correct it, give --date-format if it is a date, or --ignore {name!r}"
+        return table.converted(name, dates.clock_seconds, f"is not a time of day: {advice}")
     if part in {"month", "quarter"} and table.kind(name) == "label":
         convert = dates.month_number if part == "month" else dates.quarter_number
         return table.converted(name, convert, f"is not a {part}: {advice}")
-    return table.numbers(name, advice)
+    return table.numbers(name, f"give --date-format if it is a date; else {advice}")
 
 
 def _spread(values: np.ndarray) -> float:
@@ -174,20 +184,31 @@ def _nests(larger: str, finer: str, values: dict[str, np.ndarray]) -> bool:
     return not (outside.any() or fractional.any())
 
 
-def _stands_alone(values: dict[str, np.ndarray], runs: list[np.ndarray]) -> bool:
-    """Whether, in each run, the larger parts stay the same or the finest counts on from zero."""
+def _stands_alone(
+    table: Table, parts: dict[str, str], values: dict[str, np.ndarray], runs: list[np.ndarray]
+) -> bool:
+    """Whether the finest part is the time by itself, as hours 0, 12, 24 are beside days 0, 0, 1."""
     *larger, finest = values
+    changing = [rows for rows in runs if any(_spread(values[part][rows]) for part in larger)]
     counted = values[finest] * _PARTS[finest].seconds
     size = _PARTS[larger[-1]].seconds
     lead = sum(values[part] * _PARTS[part].seconds for part in larger) - counted
-    return all(
-        all(_spread(values[part][rows]) == 0 for part in larger)
-        or (counted[rows[0]] == 0 and _spread(lead[rows]) < size)
-        for rows in runs
-    )
+    if not all(counted[rows[0]] == 0 and _spread(lead[rows]) < size for rows in changing):
+        return False
+    if changing and not (counted >= size).any():
+        name, other = parts[finest], parts[larger[-1]]
+        raise table.error(
+            f"{name!r} could count from the first row, or from the start of each {other!r}: "
+            f"give --ignore {other!r}, or --time {','.join(parts[part] for part in values)!r}"
+        )
+    return True
 
 
 def _moments(table: Table, columns: dict[str, str], values: dict[str, np.ndarray]) -> Moments:
+    *larger, finest = values
+    for part in larger:
+        blank = np.isnan(values[part]) & ~np.isnan(values[finest])
+        table.refuse(columns[part], blank, f"is missing beside a {columns[finest]!r}: fill it in")
     seconds = np.zeros(len(table))
     on_calendar = not values.keys().isdisjoint({"year", "month"})
     if on_calendar:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tuckerops.messages import counted, listing
 from tuckerops.tables.dates import SECONDS
-from tuckerops.tables.names import EXPERIMENT, TIME, is_named
+from tuckerops.tables.names import EXPERIMENT, TIME, is_named, without_unit
 from tuckerops.tables.table import Table
 from tuckerops.tables.time_column import ADVICE, find_time, is_row_index
 from tuckerops.tables.time_parts import Moments, given_time, holds_clock, joined_time, time_parts
@@ -137,6 +137,10 @@ def _times(
                 _check_order(table, time, numbers, parts, runs)
             return (time,), numbers, None
         moments = joined or _dates(table, time, runs)
+        # Beside a date, a number called "time" may be the time of day, as 830 or 8.5.
+        for name in () if given or joined else free:
+            if without_unit(name).lower() == "time" and table.kind(name) == "number":
+                _check_order(table, name, table.numbers(name), parts, runs)
     unit = roles.time_unit or usual_unit or moments.unit
     seconds = moments.seconds - np.fmin.reduce(moments.seconds)
     return moments.columns, seconds / SECONDS[unit], unit
