@@ -17,8 +17,8 @@ _ID_NAME = re.compile(
 _TRUTHS = {"true": 1.0, "false": 0.0, None: np.nan}
 
 
-def read_frame(table: Table, nominal: Mapping[str, bool], advice: str) -> pd.DataFrame:
-    """The named columns: labels where nominal, else dates or numbers."""
+def typed_columns(table: Table, nominal: Mapping[str, bool], advice: str) -> pd.DataFrame:
+    """Reads each column that `nominal` names: as labels if it says so, else as dates or numbers."""
 
     def values(name: str) -> np.ndarray:
         if nominal[name]:
@@ -34,7 +34,7 @@ def read_frame(table: Table, nominal: Mapping[str, bool], advice: str) -> pd.Dat
 
 
 def alike_labels(labels: Iterable[str]) -> dict[str, list[str]]:
-    """The labels, grouped by their `caseless` form."""
+    """Groups the labels that differ only in case, letter width or a final full stop."""
     groups: dict[str, list[str]] = {}
     for text in labels:
         groups.setdefault(caseless(label(text)), []).append(text)
@@ -42,7 +42,7 @@ def alike_labels(labels: Iterable[str]) -> dict[str, list[str]]:
 
 
 def respelled(column: pd.Series, known: Sequence[str]) -> pd.Series:
-    """Each label as `known` spells it, allowing for case where only one of them could be meant."""
+    """Spells each label as `known` does. Case may differ, if only one known label then matches."""
     exact = {label(text): text for text in known}
     close = {key: texts[0] for key, texts in alike_labels(known).items() if len(texts) == 1}
     found = column.dropna().unique()
@@ -50,7 +50,7 @@ def respelled(column: pd.Series, known: Sequence[str]) -> pd.Series:
 
 
 def why_not_an_input(table: Table, name: str, alone: bool) -> str | None:
-    """Why a column can say nothing about a new row. `alone` if it is the only candidate."""
+    """The reason to leave a column out, if any. `alone` says that it is the only candidate."""
     texts, kind = set(table.columns[name]), table.kind(name)
     first = label(table.columns[name][0])
     if kind == "empty" or all(label(text) == first for text in texts):

@@ -13,7 +13,7 @@ import numpy as np
 
 from tuckerops.storage.atomic import write_atomically
 from tuckerops.symbolic.notation import printable
-from tuckerops.tables.cells import inert
+from tuckerops.tables.cells import guarded
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -74,7 +74,7 @@ def write_table(
     """CSV to a file, or to standard output. Text that a spreadsheet would run gets a leading '."""
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, lineterminator="\n")
-    writer.writerow(map(inert, columns))
+    writer.writerow(map(guarded, columns))
     writer.writerows(zip(*(_cells(column, decimal) for column in columns.values()), strict=True))
     if path is not None:
         write_text(path, text.getvalue())
@@ -87,4 +87,4 @@ def write_table(
 def _cells(column: np.ndarray, decimal: str) -> Sequence[str]:
     if column.dtype.kind == "f":
         return ["" if x != x else repr(x).replace(".", decimal) for x in column.tolist()]
-    return [inert(str(value)) for value in column]
+    return [guarded(str(value)) for value in column]

@@ -1,4 +1,4 @@
-"""What a cell's text means: missing, a number under one decimal mark or the other, or words."""
+"""Reads a cell's text as a missing value, a number or a label."""
 
 import re
 import unicodedata
@@ -49,7 +49,7 @@ def is_number(text: str) -> bool:
 
 
 def is_meant_as_number(text: str) -> bool:
-    """Also true of (6.1) and 6.1-, which should be refused as numbers, not accepted as labels."""
+    """Also true of (6.1) and 6.1-. A column of those is refused, and not taken for labels."""
     return is_number(text) or is_number(unicodedata.normalize("NFKC", text).strip("()-"))
 
 
@@ -58,14 +58,14 @@ def is_quantity(text: str) -> bool:
     return _NUMBER_AND_UNIT.fullmatch(text) is not None
 
 
-def inert(text: str) -> str:
+def guarded(text: str) -> str:
     """Puts ' before text that a spreadsheet would run as a formula."""
     runs = text.lstrip(" ").startswith(_FORMULA_STARTS) and not is_number(text) and text != "-"
     return "'" + text if runs else text
 
 
 def unguarded(text: str) -> str:
-    """Undoes `inert`, and the same guard as other programs write it."""
+    """Undoes `guarded`, and the same guard as other programs write it."""
     return text[1:] if text[:1] == "'" and text[1:].startswith(_FORMULA_STARTS) else text
 
 
@@ -75,7 +75,7 @@ def tidy(text: str) -> str:
 
 
 def label(text: str) -> str:
-    """One spelling for what spreadsheets respell: 3.0 is "3", and TRUE is "true"."""
+    """Gives one spelling to labels that spreadsheets rewrite: 3.0 is "3", and TRUE is "true"."""
     text = tidy(text)
     if text.lower() in {"true", "false"}:
         return text.lower()
@@ -83,12 +83,12 @@ def label(text: str) -> str:
 
 
 def caseless(text: str) -> str:
-    """What is left of a text without its case, its letters' width and a final full stop."""
+    """A key under which texts match that differ in case, letter width or a final full stop."""
     return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
 
 
 def proven_marks(cells: Sequence[str]) -> set[str]:
-    """The decimal marks that some cell needs: 1,5 needs a comma, but 1,500 and 15 need neither."""
+    """The decimal marks that the cells prove: 1,5 proves a comma, but 1,500 proves nothing."""
     text = "\n".join(cells)
     if "," not in text and "." not in text:
         return set()

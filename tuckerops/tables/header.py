@@ -76,12 +76,12 @@ class Body:
         )
 
     def is_spanned_by(self, row: Row) -> bool:
-        """An exported row index has no name, so the first column may lack one."""
+        """Whether a row has a cell over each column. The first may be a row index, with none."""
         unnamed = self.used - row.filled
         return not unnamed or (unnamed == {min(self.used)} and len(self.used) > 1)
 
     def gives_units(self, row: Row, header: Row) -> bool:
-        """Every cell is a known unit, or the one below the time is a unit of time."""
+        """Whether every cell is a known unit, or the one below the time is a unit of time."""
         if not self.numeric or not self.is_words(row) or self.is_failed_data(row):
             return False
         return all(_UNIT.fullmatch(text) for text in row.cells) or any(

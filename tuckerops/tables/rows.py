@@ -107,6 +107,7 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
 
 
 def _hides_rows(cells: list[str], separator: str) -> bool:
+    """Whether a cell of several lines holds what look like further rows of data."""
     later = [line.split(separator) for cell in cells for line in cell.split("\n")[1:]]
     return separator == " " or any(
         len(parts) >= max(2, len(cells)) and any(is_number(part.strip()) for part in parts)
@@ -135,7 +136,7 @@ def _find_separator(lines: list[str]) -> str:
 
 
 def _is_one_column(rows: list[Row]) -> bool:
-    """Spaces inside labels or dates do not make a table."""
+    """Whether the spaces are only those inside labels or dates, and so separate no cells."""
     numbers = any(is_number(cell) for row in rows for cell in row.cells)
     return not numbers or (
         is_date(" ".join(rows[-1].cells)) and len(rows[0].cells) < len(rows[-1].cells)

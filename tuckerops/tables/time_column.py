@@ -90,7 +90,7 @@ def _time_beside_index(table: Table, names: Sequence[str], runs: list[np.ndarray
 
 
 def _check_looks_like_time(table: Table, name: str, runs: list[np.ndarray]) -> None:
-    """Taking a measurement for the time would give nonsense with no warning."""
+    """Refuses a column that moves as a measurement does: as the time, it would give nonsense."""
     numbers = table.numbers(name)
     for rows in runs:
         times = numbers[rows][~np.isnan(numbers[rows])]

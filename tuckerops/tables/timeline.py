@@ -207,7 +207,7 @@ def _past_midnight(seconds: np.ndarray) -> np.ndarray:
 def _check_order(
     table: Table, time: str, times: np.ndarray, parts: dict[str, str], runs: list[np.ndarray]
 ) -> None:
-    """A time that starts again with each date or year is only a part of the time."""
+    """Refuses a time that disagrees with the dates or years: it is only a part of the time."""
     for part in ("date", "year", "month", "day"):
         if parts.get(part, time) == time or table.kind(name := parts[part]) == "label":
             continue
@@ -227,7 +227,7 @@ def _check_order(
 def _check_repeats(
     table: Table, timeline: Timeline, runs: list[np.ndarray], others: list[str]
 ) -> None:
-    """A few repeated times are repeated measurements. Many are separate runs, mixed up."""
+    """Allows a few repeated times, as repeated measurements. Refuses what look like mixed runs."""
     times, time = timeline.times, timeline.time
     repeats = []
     for rows in runs:

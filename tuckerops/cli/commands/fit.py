@@ -8,7 +8,7 @@ import pandas as pd
 
 import tuckerops as tk
 from tuckerops.cli.console import note, progress, show, show_json
-from tuckerops.cli.features import alike_labels, read_frame, why_not_an_input
+from tuckerops.cli.features import alike_labels, typed_columns, why_not_an_input
 from tuckerops.cli.outputs import check_outputs, write_figure
 from tuckerops.cli.reading import read_file
 from tuckerops.cli.scores import baselines, holdout_rows, metric_name, score
@@ -59,7 +59,7 @@ def read_examples(options: Namespace) -> tuple[pd.DataFrame, pd.DataFrame]:
 
     def frame(names: list[str]) -> pd.DataFrame:
         labels = {name: name in nominal or table.kind(name) == "label" for name in names}
-        return read_frame(table, labels, "correct or empty the cell, or give --nominal")
+        return typed_columns(table, labels, "correct or empty the cell, or give --nominal")
 
     y = frame(targets)
     known = y.notna().all(axis=1).to_numpy()

@@ -9,7 +9,7 @@ import pandas as pd
 
 import tuckerops as tk
 from tuckerops.cli.console import note, show_json
-from tuckerops.cli.features import read_frame, respelled
+from tuckerops.cli.features import respelled, typed_columns
 from tuckerops.cli.outputs import check_outputs, write_table
 from tuckerops.cli.reading import read_file
 from tuckerops.cli.scores import metric_name, score
@@ -62,7 +62,9 @@ def _inputs(model: Estimator, table: Table) -> pd.DataFrame:
     targets = list(map(table.lookup, model.target_names_))
     if others := [repr(name) for name in table.columns if name not in {*nominal, *targets}]:
         note(f"the model does not use {counted(len(others), 'column')}: {', '.join(others)}")
-    x = read_frame(table, nominal, "the model takes numbers here").set_axis(names, axis="columns")
+    x = typed_columns(table, nominal, "the model takes numbers here").set_axis(
+        names, axis="columns"
+    )
     for column in model.columns_:
         if column.categories is not None:
             x[column.name] = respelled(x[column.name], column.categories)
@@ -94,7 +96,7 @@ def _scores(table: Table, predictions: dict[str, Any], classes: list[str]) -> di
         if (name := table.lookup(target)) is None:
             continue
         try:
-            truth = read_frame(table, {name: classify}, "no error is reported for it")[name]
+            truth = typed_columns(table, {name: classify}, "no error is reported for it")[name]
         except ValueError as error:
             note(str(error))
             continue
