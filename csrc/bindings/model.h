@@ -72,9 +72,9 @@ struct BoundProblem {
   Index samples;
 };
 
-// y0 [B, S], t [T] or [T, B] in float64, and segments [T - 1, B or 1, U, 4] if there are inputs.
+// y0 [B, S], t [T] or [T, B] in float64, and inputs [T - 1, B or 1, U, 4] if there are inputs.
 inline BoundProblem bind_problem(Call& call, Choices& choices, int64_t method, const Tensor& y0,
-                                 const Tensor& t, const Tensor* segments) {
+                                 const Tensor& t, const Tensor* inputs) {
   require(0 <= method && method < kMethods, "there is no method ", method);
   choices.method = static_cast<int>(method);
   const Shape shape = derive(choices);
@@ -91,12 +91,11 @@ inline BoundProblem bind_problem(Call& call, Choices& choices, int64_t method, c
                   {},
                   times - 1};
   if (shape.drives > 0) {
-    require(segments && segments->dim() == 4 &&
-                (segments->size(1) == 1 || segments->size(1) == samples),
+    require(inputs && inputs->dim() == 4 && (inputs->size(1) == 1 || inputs->size(1) == samples),
             "inputs must be [times - 1, batch or 1, ", shape.drives, ", 4]");
-    const Index sample = Index{shape.drives} * kSegmentTerms, step = sample * segments->size(1);
-    const void* data = call.input("inputs", *segments, problem.intervals * step);
-    problem.segments = {const_cast<void*>(data), step, segments->size(1) == 1 ? 0 : sample, 1};
+    const Index sample = Index{shape.drives} * kCubicTerms, step = sample * inputs->size(1);
+    const void* data = call.input("inputs", *inputs, problem.intervals * step);
+    problem.inputs = {const_cast<void*>(data), step, inputs->size(1) == 1 ? 0 : sample, 1};
   }
   return {problem, samples};
 }

@@ -47,7 +47,8 @@ py::dict tableaus() {
     for (int row = 0; row < slopes && table.adaptive(); ++row)
       dense.push_back(first(table.dense[row], kDenseDegree));
     all[kMethodNames[method]] = py::dict(
-        "index"_a = method, "order"_a = table.order, "a"_a = a, "c"_a = first(table.c, slopes),
+        "index"_a = method, "order"_a = table.order, "embedded_order"_a = table.embedded_order,
+        "a"_a = a, "c"_a = first(table.c, slopes),
         "error"_a = first(table.error, table.adaptive() ? slopes : 0), "dense"_a = dense);
   }
   return all;

@@ -1,4 +1,4 @@
-// The ODE solvers' ops. `tensors` is y0, t, the inputs' segments if the model has inputs, then the
+// The ODE solvers' ops. `tensors` is y0, t, the inputs if the model has any, then the
 // weights.
 #include <tuple>
 
@@ -71,8 +71,10 @@ Tensors runge_kutta_backward_op(Tensors tensors, Tensor gy, int64_t wanted, Size
 
 std::tuple<Tensor, Tensor, Tensor> adaptive_solve_op(Tensors tensors, Sizes architecture,
                                                      int64_t plan, int64_t method, double rtol,
-                                                     double atol, int64_t max_steps) {
+                                                     double atol, int64_t max_steps,
+                                                     bool asynchronous) {
   Solve solve(tensors, architecture, plan, method);
+  solve.call.asynchronous = asynchronous;
   const Tolerances tolerances = solve.tolerances(rtol, atol, max_steps);
   const Tensor y = solve.trajectories(),
                status = solve.call.empty({solve.samples}, ScalarType::Int);
@@ -84,20 +86,27 @@ std::tuple<Tensor, Tensor, Tensor> adaptive_solve_op(Tensors tensors, Sizes arch
   return {y, status, reached};
 }
 
+// Here `tensors` ends with the status and the times reached that the solve returned.
 Tensors adaptive_solve_backward_op(Tensors tensors, Tensor gy, int64_t wanted, Sizes architecture,
                                    int64_t plan, int64_t method, double rtol, double atol,
-                                   int64_t max_steps) {
-  Solve solve(tensors, architecture, plan, method);
+                                   int64_t max_steps, bool asynchronous) {
+  require(tensors.size() > 2, "this call needs the solve's tensors and results");
+  const Tensors arguments(tensors.begin(), tensors.end() - 2);
+  Solve solve(arguments, architecture, plan, method);
+  solve.call.asynchronous = asynchronous;
+  const void* reached =
+      solve.call.input("reached", tensors.back(), solve.samples, ScalarType::Double);
   const Tolerances tolerances = solve.tolerances(rtol, atol, max_steps);
   View gy0;
   const Tensors gradients = solve.gradients(wanted, gy0);
   solve_adaptive_backward(solve.call.context(), solve.model, solve.problem, tolerances,
-                          solve.cotangents(gy), gy0, solve.samples);
+                          static_cast<const double*>(reached), solve.cotangents(gy), gy0,
+                          solve.samples);
   return gradients;
 }
 
 // See kernels/ode/sensitivity.h for the layout of `start`, `derivatives` and `terms`.
-Tensor sensitivities_op(Tensor start, Tensor t, std::optional<Tensor> segments, Tensor coefficients,
+Tensor sensitivities_op(Tensor start, Tensor t, std::optional<Tensor> inputs, Tensor coefficients,
                         Tensor derivatives, Tensor terms, Sizes architecture, int64_t method,
                         int64_t substeps) {
   Call call(start);
@@ -113,7 +122,7 @@ Tensor sensitivities_op(Tensor start, Tensor t, std::optional<Tensor> segments, 
       call.input("derivatives", derivatives, shape.block_size[kDerivatives]);
   model.weights[kTerms] = call.input("terms", terms, shape.block_size[kTerms]);
   const auto [problem, samples] =
-      bind_problem(call, model.choices, method, start, t, segments ? &*segments : nullptr);
+      bind_problem(call, model.choices, method, start, t, inputs ? &*inputs : nullptr);
   check_substeps(problem, substeps);
   const Tensor y = call.empty({problem.intervals + 1, samples, shape.states});
   solve_fixed(call.context(), model, problem, substeps, fresh_view(y, samples, shape.states),
@@ -140,12 +149,13 @@ STABLE_TORCH_LIBRARY_FRAGMENT(tuckerops, library) {
       "plan, int method, int substeps) -> Tensor[]");
   library.def(
       "adaptive_solve(Tensor[] tensors, int[] architecture, int plan, int method, float rtol, "
-      "float atol, int max_steps) -> (Tensor, Tensor, Tensor)");
+      "float atol, int max_steps, bool asynchronous) -> (Tensor, Tensor, Tensor)");
   library.def(
       "adaptive_solve_backward(Tensor[] tensors, Tensor gradient, int wanted, int[] architecture, "
-      "int plan, int method, float rtol, float atol, int max_steps) -> Tensor[]");
+      "int plan, int method, float rtol, float atol, int max_steps, bool asynchronous) -> "
+      "Tensor[]");
   library.def(
-      "sensitivities(Tensor start, Tensor t, Tensor? segments, Tensor coefficients, Tensor "
+      "sensitivities(Tensor start, Tensor t, Tensor? inputs, Tensor coefficients, Tensor "
       "derivatives, Tensor terms, int[] architecture, int method, int substeps) -> Tensor");
 }
 

@@ -114,6 +114,14 @@ TK_FN Tile<Real, kVectors> root(const Tile<Real, kVectors>& value) {
 }
 
 template <class Real, int kVectors>
+TK_FN Tile<Real, kVectors> rough_log2(const Tile<Real, kVectors>& value) {
+  Tile<Real, kVectors> result;
+  _Pragma("omp simd") for (int slot = 0; slot < value.kSlots; ++slot) result.slots()[slot] =
+      tk::rough_log2(value.slots()[slot]);
+  return result;
+}
+
+template <class Real, int kVectors>
 TK_FN bool everywhere(const Mask<Real, kVectors>& mask) {
   auto all = mask.part[0];
   TK_EACH(v, kVectors) all &= mask.part[v];

@@ -111,6 +111,10 @@ class CudaBackend final : public Backend {
                  geometry, parameters);
   }
 
+  bool capturing(Host& host) override {
+    return Queue(driver_, ordinal(host.device), host.stream).capturing();
+  }
+
   void read(Host& host, void* to, const void* from, Index bytes) override {
     Queue(driver_, ordinal(host.device), host.stream).read(to, from, bytes);
   }
@@ -127,11 +131,10 @@ class CudaBackend final : public Backend {
     return {kOverheadClocks * per_clock, kClocksPerStep * per_clock, 8 << 10};
   }
 
-  // Short enough that Ctrl-C is heard. A graph cannot wait for the host, so there it is unbounded.
+  // Short enough that Ctrl-C is heard.
   Index rounds_per_launch(Host& host, const LaneLaunch& launch) override {
     constexpr double kLaunchClocks = 3e8, kControlClocks = 2000, kClocksPerMultiplyAdd = 4;
     constexpr Index kSamplesPerProcessor = 8 * kWarp;
-    if (Queue(driver_, ordinal(host.device), host.stream).capturing()) return 0;
     const Index waves = 1 + launch.samples / (kSamplesPerProcessor * limits(host).processors);
     const double round = kControlClocks + kMaxSlopes * kClocksPerMultiplyAdd * launch.model_cost;
     return 16 + static_cast<Index>(kLaunchClocks / (round * static_cast<double>(waves)));

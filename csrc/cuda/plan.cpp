@@ -58,7 +58,7 @@ Index model_rows(const Shape& shape, bool backward) {
 // The same for the integrator around it, counting its 64-bit counters and clocks.
 Index solver_rows(LaneKernel kernel, const Shape& shape) {
   const Index slopes = shape.tableau.stages + is_adaptive(kernel);
-  const Index step = (slopes + 2) * shape.states + shape.drives * kSegmentTerms;
+  const Index step = (slopes + 2) * shape.states + shape.drives * kCubicTerms;
   switch (kernel) {
     case LaneKernel::FixedSolve:
       return step + 8;
@@ -68,7 +68,7 @@ Index solver_rows(LaneKernel kernel, const Shape& shape) {
     case LaneKernel::AdaptiveSolve:
       return step + 40;
     case LaneKernel::AdaptiveBackward:
-      return 2 * step + 72;
+      return 2 * step + 3 * shape.states + 72;
     default:
       return 0;
   }

@@ -60,17 +60,13 @@ const std::vector<std::string>& team_kernel_names() {
 Source lane_source(const Specialisation& given) {
   const int index = static_cast<int>(given.kernel);
   const std::string& kernel = lane_kernel_names()[index];
-  Source source = source_of(
+  return source_of(
       "struct Spec {\n  using Kernel = " + kernel + ";\n  using Real = " + real_name(given.dtype) +
       ";\n  static TK_FN constexpr Choices choices() { return " + listed(given.choices) +
       "; }\n  static TK_FN constexpr Tuning tuning() { return " + listed(given.tuning) +
       "; }\n};\n" +
       entry(given.tuning.warps * kWarp, "const __grid_constant__ LaneFrame frame, ",
             kernel + "::Args", kLaneArgsBytes[index], "run_lanes<Spec>(frame, args)"));
-  // The adjoint replays the solve, and must accept the very same steps. So the compiler may not
-  // fuse a product and a sum in one copy of the code and leave them apart in another.
-  if (is_adaptive(given.kernel)) source.options.emplace_back("--fmad=false");
-  return source;
 }
 
 Source team_source(TeamKernel kernel, Dtype dtype) {

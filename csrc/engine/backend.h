@@ -22,8 +22,9 @@ class Host {
   // Any thread may ask. Once it is true, the call's results are never looked at.
   virtual bool interrupted() = 0;
 
-  int device = -1;         // the CUDA device's index
-  void* stream = nullptr;  // and the caller's stream on it
+  int device = -1;            // the CUDA device's index
+  void* stream = nullptr;     // and the caller's stream on it
+  bool asynchronous = false;  // whether the caller forbids waiting for the device
 };
 
 // What the planner needs to know of a device. Costs are in multiply-adds of a lane kernel.
@@ -44,9 +45,10 @@ class Backend {
   // Whether the launch would run on blocked matrix products, as would folding its model.
   virtual bool is_wide(const LaneLaunch&) const { return false; }
 
-  // How many rounds of an adaptive solve one launch may take; 0 for no bound. Only after a bounded
-  // launch does the engine call `read`, which waits for the device and copies to host memory.
+  // How many rounds of an adaptive solve one launch may take; 0 for no bound.
   virtual Index rounds_per_launch(Host& host, const LaneLaunch& launch) = 0;
+  // `read` waits for the device and copies to host memory, which a graph's capture does not allow.
+  virtual bool capturing(Host&) { return false; }
   virtual void read(Host& host, void* to, const void* from, Index bytes) = 0;
 };
 
@@ -54,6 +56,8 @@ struct Context {
   Backend& backend;
   Host& host;
   Dtype dtype;
+
+  bool may_wait() const { return !host.asynchronous && !backend.capturing(host); }
 
   Buffer reals(Index count) const { return host.allocate(count * byte_size(dtype)); }
   Buffer doubles(Index count) const { return host.allocate(count * 8); }

@@ -13,8 +13,11 @@ namespace {
 
 // An adaptive solve's length is not known beforehand; this only guides threads and plans.
 constexpr double kTypicalSlopes = 300;
+constexpr double kNotANumber = std::numeric_limits<double>::quiet_NaN();
 // Recomputing the forward pass, then a product each for the weights' and the input's gradient.
 constexpr double kBackwardPasses = 3;
+// An adaptive solve's derivative may need this many steps more than the solve was allowed.
+constexpr Index kSpareSteps = 200'000;
 
 // One lane kernel's launch, with an expansion or a folding around it if the planner says so.
 template <class Kernel>
@@ -55,15 +58,19 @@ class Job {
   }
 
   // The fewest levels of checkpoints that reverse `steps` steps within the device's budget.
-  Checkpoints reserve_tape(Index state_rows, Index steps) {
+  // A kernel that lists its steps' sizes gets twice the budget, and lists them in a quarter of
+  // that.
+  Checkpoints reserve_tape(Index state_rows, Index steps, bool lists_sizes = false) {
     constexpr Index kLeastSlots = 64;  // enough for kMaxSteps
     const Index budget = context_.backend.costs(context_.host, context_.dtype).tape_bytes;
-    const Index slots = std::max(kLeastSlots, budget / byte_size(context_.dtype) / state_rows);
+    const Index rows = budget / byte_size(context_.dtype), spare = lists_sizes ? rows / 2 : 0;
+    const Index slots = std::max(kLeastSlots, (rows + spare) / state_rows);
     int levels = 1;
     while (std::pow(slots / levels, levels) < static_cast<double>(steps)) ++levels;
     const Index radix = std::max<Index>(2, std::min(steps, slots / levels));
-    launch.tape_rows = radix * levels * state_rows;
-    return {static_cast<int>(radix), levels};
+    const Checkpoints tape{static_cast<int>(radix), levels, spare};
+    launch.tape_rows = tape.rows(state_rows) + spare;
+    return tape;
   }
 
   void run(const typename Kernel::Args& args) {
@@ -123,7 +130,7 @@ View from_sample(const View& view, Index first, Index item_bytes) {
 }
 
 TrainingSet minibatch(const Context& context, TrainingSet set, Index first, Index count) {
-  for (View* view : {&set.problem.y0, &set.problem.segments, &set.targets, &set.scale})
+  for (View* view : {&set.problem.y0, &set.problem.inputs, &set.targets, &set.scale})
     *view = from_sample(*view, first, byte_size(context.dtype));
   set.problem.times = from_sample(set.problem.times, first, sizeof(double));
   set.samples = std::min(count, set.samples - first);
@@ -187,16 +194,10 @@ void solve_adaptive(const Context& context, const BoundModel& model, const Probl
                     Index samples) {
   Job<AdaptiveSolve> job(context, model, {}, samples, kTypicalSlopes);
   job.choose_plan(problem, tolerances.relative);
-  AdaptiveSolve::Args args{problem,
-                           tolerances,
-                           0,
-                           tolerances.max_steps,
-                           {},
-                           y,
-                           status,
-                           reached,
-                           std::numeric_limits<double>::quiet_NaN()};
-  const Index rounds = context.backend.rounds_per_launch(context.host, job.launch);
+  AdaptiveSolve::Args args{problem, tolerances, 0,       tolerances.max_steps, {},
+                           y,       status,     reached, kNotANumber};
+  const Index rounds =
+      context.may_wait() ? context.backend.rounds_per_launch(context.host, job.launch) : 0;
   if (rounds == 0 || samples == 0) return job.run(args);
 
   const Buffer resume = context.reals(samples * adaptive_rows(model.choices.outputs));
@@ -212,12 +213,25 @@ void solve_adaptive(const Context& context, const BoundModel& model, const Probl
 }
 
 void solve_adaptive_backward(const Context& context, const BoundModel& model,
-                             const Problem& problem, const Tolerances& tolerances, const View& gy,
-                             const View& gy0, Index samples) {
-  Job<AdaptiveBackward> job(context, model, gy0, samples, (2 + kBackwardPasses) * kTypicalSlopes);
+                             const Problem& problem, Tolerances tolerances, const double* reached,
+                             const View& gy, const View& gy0, Index samples) {
+  Job<AdaptiveBackward> job(context, model, gy0, samples, (3 + kBackwardPasses) * kTypicalSlopes);
   job.choose_plan(problem, tolerances.relative);
+  tolerances.max_steps += kSpareSteps;
+  const Buffer status = context.host.allocate(samples * Index{sizeof(int)});
   job.run({problem, tolerances,
-           job.reserve_tape(adaptive_rows(model.choices.outputs), tolerances.max_steps), gy, gy0});
+           job.reserve_tape(adjoint_rows(*job.launch.shape), tolerances.max_steps + 1, true),
+           reached, gy, gy0, static_cast<int*>(status.get()), kNotANumber});
+  if (!context.may_wait() || samples == 0 || context.host.interrupted()) return;
+  std::vector<int> statuses(samples);
+  context.backend.read(context.host, statuses.data(), status.get(), samples * Index{sizeof(int)});
+  const auto failed = std::find_if(statuses.begin(), statuses.end(), std::identity{});
+  if (failed == statuses.end()) return;
+  throw std::runtime_error(
+      "the gradient of trajectory " + std::to_string(failed - statuses.begin()) +
+      (*failed == kBlewUp ? " overflows, although the solution does not"
+                          : " needs too many steps, because of a fast mode that the solution does "
+                            "not show: raise options={\"max_num_steps\": ...}"));
 }
 
 void sample_loss(const Context& context, const BoundModel& model, const View& x,

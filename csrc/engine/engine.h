@@ -42,8 +42,8 @@ void solve_fixed_backward(const Context&, const BoundModel&, const Problem&, Ind
 
 void solve_adaptive(const Context&, const BoundModel&, const Problem&, const Tolerances&,
                     const View& y, int* status, double* reached, Index samples);
-void solve_adaptive_backward(const Context&, const BoundModel&, const Problem&, const Tolerances&,
-                             const View& gy, const View& gy0, Index samples);
+void solve_adaptive_backward(const Context&, const BoundModel&, const Problem&, Tolerances,
+                             const double* reached, const View& gy, const View& gy0, Index samples);
 
 // The targets' squared error and its gradients, in one pass over the samples.
 void sample_loss(const Context&, const BoundModel&, const View& x, const Targets&, const View& gx,

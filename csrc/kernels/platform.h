@@ -76,6 +76,15 @@ TK_FN double root(double x) { return sqrt(x); }
 TK_FN float root(float x) { return __builtin_sqrtf(x); }
 TK_FN double root(double x) { return __builtin_sqrt(x); }
 #endif
+// Within 0.05 for x >= 0, read from a float's bits. It stops at about ±127.
+template <class Real>
+TK_FN Real rough_log2(Real x) {
+  const union {
+    float number;
+    int bits;
+  } read{static_cast<float>(x)};
+  return static_cast<float>(read.bits) * 0x1p-23f - 126.957f;
+}
 TK_FN bool everywhere(bool condition) { return condition; }
 
 template <class T>

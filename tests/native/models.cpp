@@ -58,7 +58,7 @@ struct Setup {
       times[i] = times[i - samples] + run.uniform(0.01, 0.1);
     return {input(derive(model.choices).states),
             {run.array(times), samples, 1, 0},
-            input(shape.drives * kSegmentTerms, kIntervals),
+            input(shape.drives * kCubicTerms, kIntervals),
             kIntervals};
   }
 };
@@ -156,13 +156,13 @@ Scenario adaptive_solve(const Case& given, Method method) {
         const Problem problem = s.problem(method);
         const int states = s.shape.states;
         const Tolerances tolerances{1e-5, 1e-5, 100'000};
+        double* const reached = s.run.array(std::vector<double>(s.samples));
         solve_adaptive(s.context, s.model, problem, tolerances, s.output(states, kIntervals + 1),
-                       s.run.array(std::vector<int>(s.samples)),
-                       s.run.array(std::vector<double>(s.samples)), s.samples);
+                       s.run.array(std::vector<int>(s.samples)), reached, s.samples);
         s.want_gradients();
         const View gy = s.input(states, kIntervals + 1);
-        solve_adaptive_backward(s.context, s.model, problem, tolerances, gy, s.output(states),
-                                s.samples);
+        solve_adaptive_backward(s.context, s.model, problem, tolerances, reached, gy,
+                                s.output(states), s.samples);
       });
 }
 

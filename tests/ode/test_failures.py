@@ -49,10 +49,10 @@ def test_the_other_trajectories_are_unharmed(method, plan, bad, device):
     t, settings = grid(0, 2, 21, device), {"method": method, "rtol": 1e-4}
     with tk.plan(plan):
         y, status = tk.odeint(model, y0, t, return_status=True, **settings)
+        alone = tk.odeint(model, y0[status.solved], t, **settings)
     assert status.code.tolist() == [SOLVED, BLEW_UP, SOLVED]
     assert status.reached[status.solved].tolist() == [2, 2]
     assert y[t > status.reached[1], 1].isnan().all()
-    alone = tk.odeint(model, y0[status.solved], t, **settings)
     assert_close(y[:, status.solved], alone)
     assert_close(gradients(y[:, status.solved], model, y0), gradients(alone, model, y0))
 

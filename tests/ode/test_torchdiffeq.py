@@ -202,3 +202,26 @@ def test_callbacks_are_called():
     func.callback_step = lambda t, y, dt: steps.append(t.item())
     tk.odeint(func, starts(), grid(0, 0.2, 3), method="euler")
     assert steps == [0, 0.1]
+
+
+@pytest.mark.parametrize("event", ["step", "accept_step", "reject_step"])
+@pytest.mark.parametrize("direction", ["", "_adjoint"])
+def test_each_callback_is_called_wherever_it_is_defined(event, direction):
+    def count(solve, func):
+        calls.clear()
+        solve(func, torch.ones(1), torch.tensor([0, 6.0]), rtol=1e-2, atol=1e-4).sum().backward()
+        return len(calls)
+
+    def decay(kind=tk.PolyNet):
+        model = kind(1, 1, 1)
+        model.coefficients.data[:] = torch.tensor([0, -3])
+        return model
+
+    calls, callback = [], {f"callback_{event}{direction}": lambda *_: calls.append(1)}
+    field, model = tk.VectorField(decay()), decay()
+    vars(field).update(callback)
+    vars(model).update(callback)
+    expected = count(torchdiffeq.odeint_adjoint, field)
+    assert expected > 0
+    for func in (field, model, decay(type("Watched", (tk.PolyNet,), callback))):
+        assert count(tk.odeint_adjoint, func) == expected

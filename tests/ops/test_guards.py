@@ -112,7 +112,7 @@ def raw_calls(architecture):
             lambda g, *t: RAW.runge_kutta_backward(t, g, 255, code, 0, 3, 2),
             [small(4, 5, 2), *solve],
         ),
-        (lambda *t: RAW.adaptive_solve(t, code, 0, 5, 1e-6, 1e-6, 99), solve),
+        (lambda *t: RAW.adaptive_solve(t, code, 0, 5, 1e-6, 1e-6, 99, False), solve),
         (lambda w, *t: RAW.loss_and_gradient(w, t, code, 0, 3, 1), [flat, *windows]),
         (
             lambda v, s, *t: RAW.adam_steps(

@@ -70,7 +70,7 @@ def test_fixed_steps_match_the_reference(seed, device, instruction_set):
 def test_adaptive_steps_match_the_reference(seed, device, instruction_set):
     draw, architecture, tensors, t, inputs, plan = random_ode(seed, device)
     single = tensors[0].dtype == torch.float32
-    tolerance = 1e-7 if single else 1e-11
+    tolerance = 1e-7 if single else 1e-13
     options = {
         "inputs": inputs,
         "method": draw.choice(ADAPTIVE),

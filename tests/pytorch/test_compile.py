@@ -120,3 +120,20 @@ def test_opcheck_on_the_calls_that_a_module_makes(name, x, device):
     for op, arguments in backward.calls.items():
         detached = torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, arguments)
         torch.library.opcheck(op, detached)
+
+
+def test_compiled_code_keeps_tangents_or_raises():
+    def made_inside(x, tangent):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(module(forward_ad.make_dual(x, tangent))).tangent
+
+    def drops_tangents(graph, _):  # as Inductor does, without its seconds of compiling
+        return lambda *tensors: graph(*[each.detach() for each in tensors])
+
+    module, x, tangent = build("polynet"), points(4), points(4)
+    with torch.no_grad():
+        for backend in ("eager", "aot_eager"):
+            found = torch.compile(made_inside, backend=backend)(x, tangent)
+            assert_close(found, made_inside(x, tangent))
+        with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="dual tensors"):
+            torch.compile(module, backend=drops_tangents)(forward_ad.make_dual(x, tangent))

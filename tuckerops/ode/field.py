@@ -7,6 +7,13 @@ from torch import Tensor, nn
 
 from tuckerops.nn.base import PolynomialModule
 
+# What torchdiffeq calls on a field that has them.
+_CALLBACKS = tuple(
+    f"callback_{event}{direction}"
+    for event in ("step", "accept_step", "reject_step")
+    for direction in ("", "_adjoint")
+)
+
 
 class VectorField(nn.Module):
     """`f(t, y) = model(y)`, for torchdiffeq, torchode and the like. `odeint` fuses it."""
@@ -38,7 +45,13 @@ def as_field(func: Any) -> Any:
         return func
     parameters = inspect.signature(model.forward).parameters.values()
     takes_time = sum(each.default is each.empty for each in parameters) > 1
-    return func if takes_time else VectorField(func)
+    if takes_time:
+        return func
+    field = VectorField(func)
+    for name in _CALLBACKS:
+        if hasattr(func, name):
+            setattr(field, name, getattr(func, name))
+    return field
 
 
 def _has_hooks(module: nn.Module) -> bool:
@@ -51,11 +64,9 @@ def _has_hooks(module: nn.Module) -> bool:
 
 
 def _is_plain(module: nn.Module) -> bool:
-    attributes = module.__dict__
-    return not (
-        _has_hooks(module)
-        or "forward" in attributes
-        or "callback_step" in attributes
-        or "callback_accept_step" in attributes
-        or "callback_reject_step" in attributes
-    )
+    # Asking a module itself for an attribute that it lacks is slow.
+    attributes, kind = module.__dict__, type(module)
+    for name in _CALLBACKS:
+        if name in attributes or hasattr(kind, name):
+            return False
+    return not (_has_hooks(module) or "forward" in attributes)

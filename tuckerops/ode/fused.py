@@ -22,6 +22,7 @@ def solve_adaptive(
     rtol: float,
     atol: float,
     options: Options | None,
+    asynchronous: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     max_steps = None
     if options:
@@ -40,6 +41,7 @@ def solve_adaptive(
         rtol=float(rtol),
         atol=float(atol),
         max_steps=max_steps,
+        asynchronous=asynchronous,
     )
 
 

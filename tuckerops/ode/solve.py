@@ -69,7 +69,7 @@ def odeint(
 
     problem = flat_problem(model.architecture, y0, t, u, interpolation)
     if method in ADAPTIVE_METHODS:
-        y, *status = solve_adaptive(model, *problem, method, rtol, atol, options)
+        y, *status = solve_adaptive(model, *problem, method, rtol, atol, options, return_status)
     else:
         y, status = solve_fixed(model, *problem, method, options or {}), []
     if (
@@ -108,7 +108,7 @@ def odeint_adjoint(
 ) -> Any:
     """As `torchdiffeq.odeint_adjoint`. Where `odeint` is fused, this is the same solve.
 
-    The fused gradient is exact for the steps taken and needs a fixed amount of memory, so it has no
+    The fused gradient follows `rtol` and `atol` and needs a fixed amount of memory, so it has no
     use for `adjoint_rtol`, `adjoint_atol` or `adjoint_options`. Another `adjoint_method`, or
     `adjoint_params` other than the model's, go to torchdiffeq.
     """

@@ -10,6 +10,7 @@ from torch import Tensor
 from tuckerops.ode.guards import has_values
 from tuckerops.ode.problem import as_array
 from tuckerops.ops.architecture import LIMITS
+from tuckerops.ops.torch_private import any_mapped
 
 # (y0 [B, S], times [N], substeps) -> [N, B, S]
 Solver = Callable[[Tensor, Tensor, int], Tensor]
@@ -52,6 +53,8 @@ def _checked_steps(span: float, step_size: float) -> float:
 
 
 def _through_every_step(solve: Solver, y0: Tensor, t: Tensor, step_size: float) -> Tensor:
+    if not torch.compiler.is_compiling() and not any_mapped(t[-1] != t[0]):
+        return solve(y0, t, 1)  # no step has a slope to interpolate with
     steps = ((t[-1].double() - t[0]).abs() / step_size).ceil().clamp(min=1).long().item()
     torch._check(steps >= 1)
     torch._check(steps < LIMITS["times"], lambda: "step_size is too small to keep every step")
@@ -85,8 +88,8 @@ def _interpolate(y: Tensor, nodes: Tensor, t: Tensor) -> Tensor:
     nodes, t = nodes.to(y.device), t.to(y.device)
     direction = (nodes[-1] - nodes[0]).sign()
     after = torch.searchsorted(direction * nodes, direction * t.double())
-    after = after.clamp(max=nodes.shape[0] - 1)
-    before = (after - 1).clamp(min=0)
+    after = after.clamp(1, nodes.shape[0] - 1)
+    before = after - 1
     span = nodes[after] - nodes[before]
     weight = ((t - nodes[before]) / torch.where(span == 0, 1.0, span)).to(y.dtype)
     return torch.lerp(y[before], y[after], weight[:, None, None])

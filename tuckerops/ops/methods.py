@@ -17,6 +17,7 @@ class Tableau:
 
     index: int
     order: int
+    embedded_order: int
     a: list[list[float]]
     c: list[float]
     error: list[float]

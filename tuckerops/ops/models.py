@@ -51,7 +51,7 @@ def _fold_keeping(*arguments: Any) -> tuple[Any, tuple[int, None]] | None:
 
 # On the CPU a wide model keeps the activations that cost more to compute again than to store.
 _EVALUATE_KEEPING = FusedOp(
-    "evaluate_keeping", _reference_keeping, _fake_keeping, fold=_fold_keeping, keeps=True
+    "evaluate_keeping", _reference_keeping, _fake_keeping, fold=_fold_keeping
 )
 _known_rows = functools.lru_cache(_C.kept_rows)
 

@@ -43,7 +43,7 @@ def _fold(op: FusedOp, size: int, axes: Axes, tensors: Tensors, modes: int, *opt
     return op([*inputs, *tensors[modes:]], modes, *options), (0, None)
 
 
-_LAYER = FusedOp("multilinear_layer", _reference, _fake, fold=_fold, keeps=True)
+_LAYER = FusedOp("multilinear_layer", _reference, _fake, fold=_fold)
 
 
 def operands(inputs: Tensors, weights: Sequence[Tensor | None]) -> tuple[list[Tensor], int] | None:

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from tuckerops.ops import plans
 from tuckerops.ops.architecture import LIMITS, Architecture, checked_size
-from tuckerops.ops.methods import TABLEAUS, method_index
+from tuckerops.ops.methods import SOLVED, TABLEAUS, method_index
 from tuckerops.ops.precision import computable, without_autocast
 from tuckerops.ops.reference import adaptive, fixed, models
+from tuckerops.ops.torch_private import transformed
 from tuckerops.ops.wiring import Axes, FusedOp, Tensors, mapped_first
 
 DEFAULT_STEPS, DEFAULT_STEPS_PER_INTERVAL = 1_000_000, 100
@@ -19,14 +20,14 @@ TIME_FIRST = "Time is the first axis of every array."
 
 
 def _constants(code: Sequence[int], *_: Any) -> range:
-    """Where t and, for a model with more inputs than outputs, the segments stand in the tensors."""
+    """Where t and, for a model with more inputs than outputs, the inputs stand in the tensors."""
     return range(1, 3 if code[1] > code[2] else 2)
 
 
-def _problem(tensors: Tensors, code: Sequence[int]) -> fixed.Problem:
+def _problem(tensors: Tensors, code: Sequence[int]) -> fixed.InitialValueProblem:
     first = _constants(code).stop
     field = functools.partial(models.evaluate, Architecture.from_code(code), tensors[first:])
-    return fixed.Problem(field, *tensors[:first])
+    return fixed.InitialValueProblem(field, *tensors[:first])
 
 
 @without_autocast
@@ -38,13 +39,25 @@ def _fixed_reference(
 
 @without_autocast
 def _adaptive_reference(
-    tensors: Tensors, code: Sequence[int], plan: int, method: int, *tolerances: Any
+    tensors: Tensors, code: Sequence[int], plan: int, method: int, *options: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
-    problem = _problem(tensors, code)
+    def constant_field(dtype: torch.dtype) -> fixed.Field:
+        weights = [each.detach().to(dtype) for each in tensors[_constants(code).stop :]]
+        return functools.partial(models.evaluate, Architecture.from_code(code), weights)
+
+    recorded = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    tolerances = adaptive.Tolerances(*options[:3])
     # Its loops depend on the data, so torch.compile must leave it alone.
     traced = torch.compiler.is_dynamo_compiling()
     solve = torch.compiler.disable(adaptive.solve) if traced else adaptive.solve
-    return solve(problem, TABLEAUS[method], adaptive.Tolerances(*tolerances))
+    problem = _problem(tensors, code)
+    return solve(problem, TABLEAUS[method], tolerances, constant_field, recorded or transformed())
+
+
+def _as_first_solved(again: Tensors, first: Tensors) -> Tensor:
+    """The reference's solution, with NaN derivatives where only the derivative's steps failed."""
+    lost = (again[1] != SOLVED) & (first[0] == SOLVED)
+    return again[0] * torch.where(lost, torch.nan, 1)[:, None].to(again[0].dtype)
 
 
 def _fixed_fake(tensors: Tensors, *_: Any) -> Tensor:
@@ -80,7 +93,12 @@ def _fold(
 
 _FIXED = FusedOp("runge_kutta", _fixed_reference, _fixed_fake, unfused=_constants, fold=_fold)
 _ADAPTIVE = FusedOp(
-    "adaptive_solve", _adaptive_reference, _adaptive_fake, unfused=_constants, fold=_fold
+    "adaptive_solve",
+    _adaptive_reference,
+    _adaptive_fake,
+    unfused=_constants,
+    fold=_fold,
+    reconcile=_as_first_solved,
 )
 
 
@@ -124,8 +142,12 @@ def adaptive_solve(
     rtol: float = 1e-7,
     atol: float = 1e-9,
     max_steps: int | None = None,
+    asynchronous: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Solves by dopri5 or tsit5 with a step size per trajectory. Arguments are `runge_kutta`'s.
+
+    The backward pass solves again, in steps that also resolve the derivative, and raises if it
+    cannot. With `asynchronous`, neither pass waits for a GPU, and such a gradient is NaN instead.
 
     Returns:
         y [T, B, S], NaN past a failure; the status [B], as `methods` names them; and the time [B]
@@ -140,10 +162,10 @@ def adaptive_solve(
         raise ValueError(f"rtol and atol must not be negative nor both zero, got {rtol} and {atol}")
     if max_steps is None:
         max_steps = DEFAULT_STEPS + DEFAULT_STEPS_PER_INTERVAL * (t.shape[0] - 1)
-    tolerances = (rtol, atol, checked_size("max_steps", max_steps, LIMITS["steps"]))
+    options = (rtol, atol, checked_size("max_steps", max_steps, LIMITS["steps"]), asynchronous)
     fused = plans.serves(architecture, y0, "adaptive_solve", index)
     run = _ADAPTIVE if fused else _adaptive_reference
-    y, status, reached = run(tensors, architecture.code, plans.forced.plan, index, *tolerances)
+    y, status, reached = run(tensors, architecture.code, plans.forced.plan, index, *options)
     return y if narrow is None else y.to(narrow), status, reached
 
 
@@ -156,8 +178,8 @@ def checked_problem(
 ) -> list[Tensor]:
     """Returns y0, t and any inputs, on the device and in the dtypes that the kernels take."""
     states = architecture.out_features
-    drives = architecture.in_features - states
-    if drives < 0:
+    sampled = architecture.in_features - states
+    if sampled < 0:
         raise ValueError("an ODE needs a model with at least as many inputs as outputs")
     if y0.ndim != 2 or y0.shape[1] != states:
         raise ValueError(f"y0 must be [batch, {states}], got {tuple(y0.shape)}")
@@ -167,19 +189,19 @@ def checked_problem(
         )
     if t.dtype != torch.float64 or t.device != y0.device:
         t = t.to(y0.device, y0.dtype if y0.is_mps else torch.float64)
-    if inputs is None and drives == 0:
+    if inputs is None and sampled == 0:
         return [y0, t]
     if (
         inputs is None
-        or inputs.shape[2:] != (drives, 4)
+        or inputs.shape[2:] != (sampled, 4)
         or inputs.shape[0] != t.shape[0] - 1
         or not _fits(inputs.shape[1], y0)
     ):
         raise ValueError(
-            f"inputs must have shape [{t.shape[0] - 1}, batch or 1, {drives}, 4], got "
+            f"inputs must have shape [{t.shape[0] - 1}, batch or 1, {sampled}, 4], got "
             f"{None if inputs is None else list(inputs.shape)}. {TIME_FIRST}"
         )
-    return [y0, t, inputs.to(y0)] if drives else [y0, t]
+    return [y0, t, inputs.to(y0)] if sampled else [y0, t]
 
 
 def _fits(size: int, y0: Tensor) -> bool:

@@ -87,3 +87,13 @@ def has_hooks(module: nn.Module) -> bool:
 
 def has_gradient_hooks(tensor: Tensor) -> bool:
     return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+
+
+def dual_level_is_open() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def compiled_with_duals() -> bool:
+    """Whether torch.compile is tracing in a level of dual tensors, outside torch.func."""
+    in_func = torch._C._are_functorch_transforms_active()
+    return torch.compiler.is_dynamo_compiling() and dual_level_is_open() and not in_func

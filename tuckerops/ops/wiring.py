@@ -11,10 +11,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from tuckerops.ops.torch_private import (
     bare_apply,
     below_autograd,
+    compiled_with_duals,
+    dual_level_is_open,
     is_batched,
     mapping,
     remapped,
@@ -36,11 +39,13 @@ class FusedOp:
         reference: the same function in plain PyTorch.
         fake: makes empty results of the right sizes.
         backward: `(tensors, gradient, wanted, *options)` to the gradients of the tensors whose bits
-            are set in `wanted`. By default it is the op `name_backward`.
+            are set in `wanted`. By default it is the op `name_backward`. Any results after the
+            first follow the arguments in its `tensors`.
         unfused: the positions of tensors whose gradients only the reference can give.
         fold: `(op, size, axes, tensors, *options)` to the results and their mapped axes, by one
             call on a larger batch; or to None, and then `vmap` maps the reference.
-        keeps: the second result holds activations, which `backward` gets after the tensors.
+        reconcile: for an op of several results, from the reference's results and the op's own after
+            the first, to the tensor to differentiate in place of the op's first.
     """
 
     def __init__(
@@ -52,7 +57,7 @@ class FusedOp:
         backward: Callable[..., Tensors] | None = None,
         unfused: Callable[..., range] | None = None,
         fold: Callable[..., Any] | None = None,
-        keeps: bool = False,
+        reconcile: Callable[[Tensors, Tensors], Tensor] | None = None,
     ) -> None:
         self.forward = getattr(torch.ops.tuckerops, name).default
         self.backward = backward or getattr(torch.ops.tuckerops, f"{name}_backward").default
@@ -60,7 +65,7 @@ class FusedOp:
         self.reference = reference
         self.unfused = unfused
         self.fold = fold
-        self.keeps = keeps
+        self.reconcile = reconcile
         _LIBRARY.impl(name, self._differentiate, "Autograd")
         torch.library.register_vmap(self.forward, self._map, lib=_LIBRARY)
         register_fake(name, fake)
@@ -69,7 +74,8 @@ class FusedOp:
 
     def __call__(self, tensors: Tensors, *options: Any) -> Any:
         if transformed():
-            return (self.forward if mapping() else self.reference)(tensors, *options)
+            results = (self.forward if mapping() else self.reference)(tensors, *options)
+            return _with_tangent(results) if compiled_with_duals() else results
         if torch.compiler.is_compiling():
             return self.forward(tensors, *options)
         # Eager calls skip the dispatcher's round trip to the Autograd key.
@@ -124,18 +130,40 @@ def register_fake(name: str, fake: Callable[..., Any]) -> None:
     torch.library.register_fake(f"tuckerops::{name}", fake, lib=_LIBRARY)
 
 
+@torch.library.custom_op("tuckerops::check_tangent", mutates_args=())
+def _check_tangent(result: Tensor) -> Tensor:
+    # A level that is opened inside the compiled code has been traced away by now.
+    if dual_level_is_open():
+        raise NotImplementedError(
+            "compiled code would drop the tangents of dual tensors that are passed into it: leave "
+            "this module uncompiled, or compile torch.func.jvp of it"
+        )
+    return result.new_zeros((), dtype=torch.int32)
+
+
+_check_tangent.register_fake(lambda result: result.new_zeros((), dtype=torch.int32))
+
+
+def _with_tangent(results: Any) -> Any:
+    """The results, made to depend on the check so that no compiler drops it."""
+    first, *others = results if isinstance(results, tuple) else (results,)
+    # The compiler sees only the tangents that are made inside the code that it traces.
+    if forward_ad.unpack_dual(first).tangent is None:
+        first = first + _check_tangent(first.detach())
+    return (first, *others) if others else first
+
+
 class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[FusedOp, tuple[Any, ...]], *tensors: Tensor) -> Any:
         op, options = ctx.call = call
         with below_autograd():
             results = op._run(tensors, *options)
-        if op.keeps:
-            tensors += (results[1],)
-            ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*tensors)
         if type(results) is tuple:
             ctx.mark_non_differentiable(*results[1:])
+            ctx.set_materialize_grads(False)
+            tensors += results[1:]
+        ctx.save_for_backward(*tensors)
         return results
 
     @staticmethod
@@ -146,8 +174,7 @@ class _Fused(torch.autograd.Function):
             return (None,) * len(needed)
         wanted, unwanted = _selection(needed)
         if torch.is_grad_enabled() or transformed() or is_batched(gradient):
-            tensors = ctx.saved_tensors[: len(needed) - 1]
-            found = _reference_gradients(op, options, tensors, gradient, needed[1:])
+            found = _reference_gradients(op, options, ctx.saved_tensors, gradient, needed[1:])
         else:
             found = op._run_backward(ctx.saved_tensors, gradient, wanted, *options)
         gradients: list[Tensor | None] = [*found]
@@ -173,13 +200,17 @@ def _reference_gradients(
     gradient: Tensor,
     needed: Sequence[bool],
 ) -> Tensors:
+    tensors, others = tensors[: len(needed)], tensors[len(needed) :]
+
     def first_result(*varied: Tensor) -> Tensor:
         given = iter(varied)
         pairs = zip(tensors, needed, strict=True)
         results = op.reference(
             [next(given) if need else tensor for tensor, need in pairs], *options
         )
-        return results[0] if isinstance(results, tuple) else results
+        if op.reconcile:
+            return op.reconcile(results, others)
+        return results[0] if others else results
 
     varied = [tensor for tensor, need in zip(tensors, needed, strict=True) if need]
     if transformed():

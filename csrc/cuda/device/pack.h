@@ -72,6 +72,11 @@ struct alignas(kCount * sizeof(Real) < kVectorBytes ? kCount * sizeof(Real) : kV
     return value;
   }
 
+  friend TK_LANE_FN Pack rough_log2(Pack value) {
+    TK_EACH(s, kCount) value.part[s] = tk::rough_log2(value.part[s]);
+    return value;
+  }
+
   friend TK_LANE_FN Pack root(Pack value) {
     TK_EACH(s, kCount) value.part[s] = tk::root(value.part[s]);
     return value;

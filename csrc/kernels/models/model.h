@@ -46,17 +46,18 @@ struct Model {
     Contraction<Lane>::forward(lane, x, y);
   }
 
-  static TK_STAGE void backward(Lane& lane, const Value* x, Value* gy, Value* gx) {
+  static TK_STAGE void backward(Lane& lane, const Value* x, Value* gy, Value* gx,
+                                SquaredError<Lane>* error = nullptr) {
     TK_SHAPE;
     TK_IF(shape.expanded != 0) {
       TK_ROWS(scaled, shape.inputs);
       if (!lane.any(!everywhere(scale(lane, x, scaled)))) {
-        Polynomial<Lane>::backward(lane, scaled, gy, gx, nullptr);
+        Polynomial<Lane>::backward(lane, scaled, gy, gx, error);
         if (gx) Guard<Lane>::unscale_gradient(lane, gx);
         return;
       }
     }
-    Contraction<Lane>::backward(lane, x, gy, gx);
+    Contraction<Lane>::backward(lane, x, gy, gx, error);
   }
 
   // An input at which nothing overflows, for slots whose result is not used.

@@ -1,10 +1,24 @@
-// The adaptive solve and its adjoint.
+// The adaptive solve, with a step size per trajectory and dense output, and its adjoint.
+//
+// Every slot attempts one step per round.
 #pragma once
 
-#include "adaptive_steps.h"
 #include "fixed.h"
+#include "perturbation.h"
 
 namespace tk {
+
+// Moves y and its slope, which stand together, to a step's end where it was accepted.
+template <class Lane, class Value>
+TK_LANE_FN void accept_step(Lane& lane, const Value& taken, const Value* end,
+                            const Value* end_slope, Value* y) {
+  TK_SHAPE;
+  const auto moved = Value(0) < taken;
+  TK_UNROLL for (int i = 0; i < shape.states; ++i) {
+    y[i] = choose(moved, end[i], y[i]);
+    y[shape.states + i] = choose(moved, end_slope[i], y[shape.states + i]);
+  }
+}
 
 struct AdaptiveSolve {
   static constexpr bool kGradients = false;
@@ -22,59 +36,83 @@ struct AdaptiveSolve {
   template <class Lane>
   static TK_LANE_FN void run(Lane& lane, const Args& args) {
     using Real = typename Lane::Real;
-    using Value = typename Lane::Value;
     TK_SHAPE;
     TK_ROWS(state, adaptive_rows(shape.states));
-    TK_ROWS(segments, shape.drives * kSegmentTerms);
-    TK_ROWS(k, (shape.tableau.stages + 1) * shape.states);
-    TK_ROWS(end, shape.states);
-    AdaptiveSteps<Lane> steps(lane, args.problem, args.tolerances);
-    const Value* y = state + kControlRows;
+    Clock<Lane> clock(lane, args.problem, state,
+                      [&](Index) TK_LAMBDA { return args.problem.intervals; });
+    const Controller<Lane> controller(clock, args.tolerances, state);
     if (args.first_round == 0) {
-      steps.start(lane, state);
-      lane.store(args.y, 0, y, shape.states);
+      controller.start(lane, args.problem);
+      lane.store(args.y, 0, state + kControlRows, shape.states);
     } else {
       lane.load(args.resume, 0, state, adaptive_rows(shape.states));
     }
-    const auto output = [&](Value& time, const Value* weights) TK_LAMBDA {
-      TK_ROWS(point, shape.states);
-      contract(point, shape.states, k, 1, shape.states, weights, shape.tableau.stages + 1);
-      TK_UNROLL for (int i = 0; i < shape.states; ++i) point[i] += y[i];
-      lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
-        const Index index = static_cast<Index>(lane.at(time, slot));
-        if (index < 0) return;
-        TK_UNROLL for (int i = 0; i < shape.states; ++i) args.y.at<Real>(index, sample, i) =
-            lane.at(point[i], slot);
-      });
-    };
-    bool running = true;
-    for (Index round = args.first_round; running && round < args.last_round; ++round) {
+    for (Index round = args.first_round; round < args.last_round && !controller.all_stopped();
+         ++round) {
       if (lane.interrupted()) return;
-      Step<Value> step;
-      running = steps.attempt(lane, round, state, segments, step, k, end, output);
-      steps.accept(lane, state, step.h, k, end);
+      attempt(lane, RungeKutta<Lane>{}, clock, controller, round, state + kControlRows, args.y);
     }
     if (args.resume.data) lane.store(args.resume, 0, state, adaptive_rows(shape.states));
     lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
       const int status = args.status[sample] = static_cast<int>(lane.at(state[kStatus], slot));
-      args.reached[sample] = steps.reached(lane, slot, sample, state);
+      args.reached[sample] = clock.reached(lane, slot, sample);
       if (status == kRunning) return;
-      for (Index time = static_cast<Index>(lane.at(state[kNextTime], slot));
+      for (Index time = static_cast<Index>(lane.at(state[kNextIndex], slot));
            time <= args.problem.intervals; ++time)
         for (int i = 0; i < shape.states; ++i)
           args.y.at<Real>(time, sample, i) = static_cast<Real>(args.not_a_number);
     });
   }
+
+ private:
+  template <class Lane, class Value, Stepper<Lane> Method>
+  static TK_LANE_FN void attempt(Lane& lane, const Method& method, const Clock<Lane>& clock,
+                                 const Controller<Lane>& controller, Index round, Value* y,
+                                 const View& solution) {
+    using Real = typename Lane::Real;
+    TK_SHAPE;
+    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    TK_ROWS(k, Method::work_rows(shape));
+    TK_ROWS(end, shape.states);
+    TK_ROWS(spare, shape.states);
+    const Value size = controller.next_size(lane);
+    const Step<Value> step = clock.step(lane, size, inputs);
+    copy_rows(k, y + shape.states, shape.states);
+    const Value* const end_slope = method.step(lane, y, step, k, end);
+    method.error(lane, step.h, k, spare);
+    const Value error = controller.squared_error(lane, spare, end);
+    const Value taken = controller.taken(size, error);
+    clock.advance(lane, taken, [&](Value& index, const Value& fraction) TK_LAMBDA {
+      method.dense_output(lane, y, step.h, fraction, k, spare);
+      lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
+        const Index time = static_cast<Index>(lane.at(index, slot));
+        if (time < 0) return;
+        TK_UNROLL for (int i = 0; i < shape.states; ++i) solution.at<Real>(time, sample, i) =
+            lane.at(spare[i], slot);
+      });
+    });
+    controller.update(lane, round, size, error, method, k);
+    accept_step(lane, taken, end, end_slope, y);
+  }
 };
 
-// The discrete adjoint of the accepted steps, with their sizes held fixed.
+// The backward pass's state goes on with the size of the latest step, and the perturbation's rows.
+TK_FN constexpr int adjoint_rows(const Shape& shape) {
+  return adaptive_rows(shape.states) + 1 + perturbation_rows(shape);
+}
+
+// Solves again, in steps that also resolve the derivative (perturbation.h), and takes their
+// discrete adjoint with the sizes held fixed.
 struct AdaptiveBackward {
   static constexpr bool kGradients = true;
   struct Args {
     Problem problem;
     Tolerances tolerances;
     Checkpoints tape;
+    const double* reached;  // by the forward pass; later times have no solution to differentiate
     View gy, gy0;
+    int* status;  // a trajectory that fails here gets NaN, and so do the weights
+    double not_a_number;
   };
 
   template <class Lane>
@@ -82,63 +120,141 @@ struct AdaptiveBackward {
     using Real = typename Lane::Real;
     using Value = typename Lane::Value;
     TK_SHAPE;
-    TK_ROWS(state, adaptive_rows(shape.states));
-    TK_ROWS(segments, shape.drives * kSegmentTerms);
-    TK_ROWS(k, (shape.tableau.stages + 1) * shape.states);
-    TK_ROWS(end, shape.states);
+    TK_ROWS(state, adjoint_rows(shape));
     TK_ROWS(gy, shape.states);
     TK_ROWS(gslope, shape.states);
-    AdaptiveSteps<Lane> steps(lane, args.problem, args.tolerances);
-    const int slopes = shape.tableau.stages + 1;
-    const auto forward = [&](Index round) TK_LAMBDA {
-      Step<Value> step;
-      const bool running =
-          steps.attempt(lane, round, state, segments, step, k, end, [](Value&, const Value*) {});
-      steps.accept(lane, state, step.h, k, end);
-      return lane.any(running);
+    Value *const y = state + kControlRows, &latest = state[adaptive_rows(shape.states)];
+    const Clock<Lane> clock(lane, args.problem, state, [&](Index sample) TK_LAMBDA {
+      return last_with_cotangent<Real>(args, sample, shape.states);
+    });
+    const Controller<Lane> controller(clock, args.tolerances, state);
+    const Perturbation<Lane> perturbation(lane, args.problem, controller, &latest + 1);
+    zero_rows(state, adjoint_rows(shape));
+    controller.start(lane, args.problem);
+    zero_rows(gslope, shape.states);
+
+    // If the tape's spare rows can list every size, a replay need not choose the steps again.
+    const Index list = args.tape.rows(adjoint_rows(shape));
+    Index rounds = 0;  // once it is known
+    Value to_reverse(-1);
+    const auto advance = [&](Index round) TK_LAMBDA {
+      if (rounds > 0 && rounds <= args.tape.spare_rows) {
+        latest = lane.tape(list + round);
+        replay(lane, RungeKutta<Lane>{}, clock, latest, y);
+        return true;
+      }
+      latest = attempt(lane, clock, controller, perturbation, round, y);
+      if (round < args.tape.spare_rows) lane.tape(list + round) = latest;
+      if (rounds > 0 || lane.any(!controller.all_stopped())) return true;
+      rounds = round + 1;
+      to_reverse = latest;
+      const Value lost(static_cast<Real>(args.not_a_number));
+      TK_UNROLL for (int i = 0; i < shape.states; ++i) gy[i] =
+          choose(state[kStatus] == Value(kSolved), Value(0), lost);
+      lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
+        args.status[sample] = static_cast<int>(lane.at(state[kStatus], slot));
+      });
+      return false;
     };
     const auto reverse = [&](Index round) TK_LAMBDA {
-      TK_ROWS(gk, (shape.tableau.stages + 1) * shape.states);
-      TK_ROWS(gend, shape.states);
-      TK_ROWS(given, shape.states);
-      copy_rows(gend, gy, shape.states);
-      zero_rows(gk, slopes * shape.states);
-      Step<Value> step;
-      steps.attempt(lane, round, state, segments, step, k, end,
-                    [&](Value& time, const Value* weights) TK_LAMBDA {
-                      zero_rows(given, shape.states);
-                      lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
-                        const Index index = static_cast<Index>(lane.at(time, slot));
-                        if (index < 0) return;
-                        TK_UNROLL for (int i = 0; i < shape.states; ++i) lane.at(given[i], slot) =
-                            args.gy.at<Real>(index, sample, i);
-                      });
-                      TK_UNROLL for (int i = 0; i < shape.states; ++i) {
-                        gy[i] += given[i];
-                        TK_UNROLL for (int j = 0; j < slopes; ++j) gk[j * shape.states + i] +=
-                            weights[j] * given[i];
-                      }
-                    });
-      RungeKutta<Lane>::spread(lane, shape.tableau.stages, gend, step.h, gk);
-      // A first slope that was the last of the step before leaves its cotangent to that step.
-      const bool reused = shape.drives == 0 && round > 0;
-      const auto moved = step.h != Value(0);
-      TK_UNROLL for (int i = 0; i < shape.states; ++i) {
-        gk[(slopes - 1) * shape.states + i] += choose(moved, gslope[i], Value(0));
-        gk[i] += choose(moved, Value(0), gslope[i]);
-      }
-      RungeKutta<Lane>::reverse_slopes(lane, reused, slopes, state + kControlRows, step, k, gk, gy,
-                                       true);
-      TK_IF(shape.drives == 0) copy_rows(gslope, gk, shape.states);
+      if (round == 0 || lane.any(!everywhere(to_reverse < Value(0))))
+        reverse_step(lane, RungeKutta<Lane>{}, clock, round, to_reverse, y, args.gy, gy, gslope);
+      to_reverse = latest;
     };
-    steps.start(lane, state);
-    zero_rows(gy, shape.states);
-    zero_rows(gslope, shape.states);
-    reverse_steps(lane, args.tape, state, adaptive_rows(shape.states), args.tolerances.max_steps,
-                  forward, reverse);
+    reverse_steps(lane, args.tape, state, adjoint_rows(shape), args.tolerances.max_steps + 1,
+                  advance, reverse);
     if (!(shape.wanted & kWantsInput)) return;
     add_cotangent(lane, args.gy, 0, gy);
     lane.store(args.gy0, 0, gy, shape.states);
+  }
+
+ private:
+  template <class Real>
+  static TK_LANE_FN Index last_with_cotangent(const Args& args, Index sample, int states) {
+    const View& times = args.problem.times;
+    const double start = times.at<double>(0, sample, 0);
+    for (Index time = args.problem.intervals; time > 0; --time) {
+      if (magnitude(times.at<double>(time, sample, 0) - start) >
+          magnitude(args.reached[sample] - start))
+        continue;
+      for (int i = 0; i < states; ++i)
+        if (args.gy.at<Real>(time, sample, i) != 0) return time;
+    }
+    return 0;
+  }
+
+  // One step of y and the perturbation together. Returns the size taken, or -1.
+  template <class Lane, class Value>
+  static TK_LANE_FN Value attempt(Lane& lane, const Clock<Lane>& clock,
+                                  const Controller<Lane>& controller,
+                                  const Perturbation<Lane>& perturbation, Index round, Value* y) {
+    using Method = RungeKutta<Lane, PerturbedField<Lane>>;
+    TK_SHAPE;
+    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    TK_ROWS(push, shape.states);
+    TK_ROWS(both, 2 * shape.states);
+    TK_ROWS(k, Method::work_rows(shape));
+    TK_ROWS(end, 2 * shape.states);
+    const Method method{{push}};
+    const Value size = controller.next_size(lane);
+    const Step<Value> step = clock.step(lane, size, inputs);
+    perturbation.push(lane, step, y, y + shape.states, clock.elapsed(), push);
+    perturbation.load(lane, push, both, k);
+    copy_rows(both + shape.states, y, shape.states);
+    copy_rows(k + shape.states, y + shape.states, shape.states);
+    const Value* const end_slope = method.step(lane, both, step, k, end);
+    method.error(lane, step.h, k, both);
+    const Value of_y = controller.squared_error(lane, both + shape.states, end + shape.states);
+    const Value error = perturbation.squared_error(lane, both, of_y);
+    const Value taken = controller.taken(size, error);
+    clock.advance(lane, taken, [](Value&, const Value&) {});
+    controller.update(lane, round, size, error, method, k);
+    perturbation.accept(lane, Value(0) < taken, step, push, end, end_slope);
+    accept_step(lane, taken, end + shape.states, end_slope + shape.states, y);
+    return taken;
+  }
+
+  template <class Lane, class Value, Stepper<Lane> Method>
+  static TK_LANE_FN void replay(Lane& lane, const Method& method, const Clock<Lane>& clock,
+                                const Value& taken, Value* y) {
+    TK_SHAPE;
+    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    TK_ROWS(k, Method::work_rows(shape));
+    TK_ROWS(end, shape.states);
+    if (everywhere(taken < Value(0))) return;
+    const Step<Value> step = clock.step(lane, greater(taken, Value(0)), inputs);
+    copy_rows(k, y + shape.states, shape.states);
+    accept_step(lane, taken, end, method.step(lane, y, step, k, end), y);
+    clock.advance(lane, taken, [](Value&, const Value&) {});
+  }
+
+  // Takes gy and gslope, the cotangents of y and its slope, from a step's end to its start.
+  template <class Lane, class Value, Stepper<Lane> Method>
+  static TK_LANE_FN void reverse_step(Lane& lane, const Method& method, const Clock<Lane>& clock,
+                                      Index round, const Value& taken, const Value* y,
+                                      const View& cotangents, Value* gy, Value* gslope) {
+    using Real = typename Lane::Real;
+    TK_SHAPE;
+    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    TK_ROWS(k, Method::work_rows(shape));
+    TK_ROWS(gk, Method::work_rows(shape));
+    TK_ROWS(given, shape.states);
+    const Step<Value> step = clock.step(lane, greater(taken, Value(0)), inputs);
+    zero_rows(gk, Method::work_rows(shape));
+    method.reverse_end(lane, gy, step.h, gk);
+    clock.advance(lane, taken, [&](Value& index, const Value& fraction) TK_LAMBDA {
+      zero_rows(given, shape.states);
+      lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
+        const Index time = static_cast<Index>(lane.at(index, slot));
+        if (time < 0) return;
+        TK_UNROLL for (int i = 0; i < shape.states; ++i) lane.at(given[i], slot) =
+            cotangents.at<Real>(time, sample, i);
+      });
+      TK_UNROLL for (int i = 0; i < shape.states; ++i) gy[i] += given[i];
+      method.reverse_dense_output(lane, given, step.h, fraction, gk);
+    });
+    copy_rows(k, y + shape.states, shape.states);
+    method.reverse(lane, y, step, k, gk, gy, gslope, shape.drives == 0 && round > 0);
   }
 };
 

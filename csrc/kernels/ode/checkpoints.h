@@ -11,6 +11,9 @@ namespace tk {
 
 struct Checkpoints {
   int radix, levels;
+  Index spare_rows;  // after the checkpoints, for the kernel's own use
+
+  TK_FN constexpr Index rows(Index state_rows) const { return Index{radix} * levels * state_rows; }
 };
 
 // `advance(i)` takes `state` through step i and returns whether another step follows. `reverse(i)`

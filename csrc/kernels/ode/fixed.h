@@ -13,17 +13,17 @@ class FixedSteps {
   using Rk = RungeKutta<Lane>;
 
  public:
-  TK_LANE_FN FixedSteps(const Problem& problem, Index substeps, Value* segments)
+  TK_LANE_FN FixedSteps(const Problem& problem, Index substeps, Value* inputs)
       : problem_(problem),
         substeps_(substeps),
-        segments_(segments),
-        step_{Value(0), Value(0), Value(Real(1) / static_cast<Real>(substeps)), segments} {}
+        inputs_(inputs),
+        step_{Value(0), Value(0), Value(Real(1) / static_cast<Real>(substeps)), inputs} {}
 
   TK_LANE_FN void advance(Lane& lane, Index index, Value* y) {
     TK_SHAPE;
     TK_ROWS(k, shape.tableau.stages * shape.states);
     seek(lane, index);
-    Rk::slopes(lane, 0, shape.tableau.stages, y, step_, k);
+    Rk{}.slopes(lane, 0, shape.tableau.stages, y, step_, k);
     Rk::combine(lane, shape.tableau.stages, y, step_.h, k, y);
   }
 
@@ -44,7 +44,7 @@ class FixedSteps {
       TK_ROWS(end, shape.states);
       const int stages = shape.tableau.stages;
       seek(lane, index);
-      Rk::slopes(lane, 0, kSeedReadsState ? stages : stages - 1, y, step_, k);
+      Rk{}.slopes(lane, 0, kSeedReadsState ? stages : stages - 1, y, step_, k);
       if (index + 1 == (interval_ + 1) * substeps_) {
         if (kSeedReadsState) Rk::combine(lane, stages, y, step_.h, k, end);
         seed(interval_ + 1, end);
@@ -76,14 +76,14 @@ class FixedSteps {
                              TK_LAMBDA { lane.at(step_.h, slot) = length(sample); });
       }
       TK_IF(shape.drives > 0)
-      lane.load(problem_.segments, interval_, segments_, shape.drives * kSegmentTerms);
+      lane.load(problem_.inputs, interval_, inputs_, shape.drives * kCubicTerms);
     }
     step_.start = Value(static_cast<Real>(index - interval_ * substeps_)) * step_.length;
   }
 
   const Problem& problem_;
   const Index substeps_;
-  Value* const segments_;
+  Value* const inputs_;
   Step<Value> step_;
   Index interval_ = -1;
 };
@@ -100,8 +100,8 @@ struct FixedSolve {
   static TK_LANE_FN void run(Lane& lane, const Args& args) {
     TK_SHAPE;
     TK_ROWS(y, shape.states);
-    TK_ROWS(segments, shape.drives * kSegmentTerms);
-    FixedSteps<Lane> steps(args.problem, args.substeps, segments);
+    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    FixedSteps<Lane> steps(args.problem, args.substeps, inputs);
     lane.load(args.problem.y0, 0, y, shape.states);
     lane.store(args.y, 0, y, shape.states);
     for (Index time = 1, index = 0; time <= args.problem.intervals; ++time) {
@@ -136,8 +136,8 @@ struct FixedBackward {
   static TK_LANE_FN void run(Lane& lane, const Args& args) {
     TK_SHAPE;
     TK_ROWS(gy, shape.states);
-    TK_ROWS(segments, shape.drives * kSegmentTerms);
-    FixedSteps<Lane> steps(args.problem, args.substeps, segments);
+    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    FixedSteps<Lane> steps(args.problem, args.substeps, inputs);
     zero_rows(gy, shape.states);
     steps.template backpropagate<false>(lane, args.tape, gy,
                                         [&](Index time, const typename Lane::Value*)
@@ -162,8 +162,8 @@ struct WindowLoss {
   static TK_LANE_FN void run(Lane& lane, const Args& args) {
     TK_SHAPE;
     TK_ROWS(gy, shape.states);
-    TK_ROWS(segments, shape.drives * kSegmentTerms);
-    FixedSteps<Lane> steps(args.problem, args.substeps, segments);
+    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    FixedSteps<Lane> steps(args.problem, args.substeps, inputs);
     zero_rows(gy, shape.states);
     const auto seed = [&](Index time, const typename Lane::Value* y) TK_LAMBDA {
       TK_ROWS(targets, 2 * shape.states);

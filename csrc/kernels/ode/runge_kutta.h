@@ -1,61 +1,136 @@
-// One Runge-Kutta step and its exact adjoint. Slope i is rows [i * states, (i + 1) * states) of k.
+// One explicit Runge-Kutta step and its exact adjoint. Slope i is the i-th `size` rows of k.
 #pragma once
 
 #include "../models/model.h"
 #include "sensitivity.h"
+#include "stepper.h"
 
 namespace tk {
 
-constexpr int kSegmentTerms = 4;
-
-// What every solver reads.
-struct Problem {
-  View y0;
-  View times;     // [step, sample], always double
-  View segments;  // [interval, sample, drive * kSegmentTerms]: cubics in the interval's fraction
-  Index intervals;
-};
-
-// A step of signed length h, which covers [start, start + length] of the inputs' segments.
-template <class Value>
-struct Step {
-  Value h, start, length;
-  const Value* segments;
-};
-
+// A field gives the slope at x, which is its `size` states and then the sampled inputs.
 template <class Lane>
+struct ModelField {
+  using Value = typename Lane::Value;
+
+  static TK_FN constexpr int size(const Shape& shape) { return shape.states; }
+
+  TK_LANE_FN void slope(Lane& lane, const Value* x, Value* out) const {
+    TK_SHAPE;
+    TK_IF(shape.sensitivities != 0) Sensitivity<Lane>::forward(lane, x, out);
+    else Model<Lane>::forward(lane, x, out);
+  }
+};
+
+template <class Lane, class Field = ModelField<Lane>>
 struct RungeKutta {
   using Real = typename Lane::Real;
   using Value = typename Lane::Value;
+
+  Field field;
+
+  static TK_FN constexpr int work_rows(const Shape& shape) {
+    return (shape.tableau.stages + 1) * Field::size(shape);
+  }
+
+  // Returns the slope at the end. An input may jump where a step starts, so with inputs the first
+  // slope is taken afresh.
+  TK_LANE_FN const Value* step(Lane& lane, const Value* y, const Step<Value>& step, Value* k,
+                               Value* end) const {
+    TK_SHAPE;
+    slopes(lane, shape.drives > 0 ? 0 : 1, shape.tableau.stages + 1, y, step, k);
+    combine(lane, shape.tableau.stages, y, step.h, k, end);
+    return k + shape.tableau.stages * Field::size(shape);
+  }
+
+  static TK_LANE_FN void error(Lane& lane, const Value& h, const Value* k, Value* out) {
+    TK_SHAPE;
+    TK_UNROLL for (int i = 0; i < Field::size(shape); ++i) out[i] =
+        h * weighted(lane, shape.tableau.error, shape.tableau.stages + 1, k + i);
+  }
+
+  // The last two slopes are taken at the same time, so their difference estimates |hλ|.
+  static TK_LANE_FN auto near_stability_limit(Lane& lane, const Value* k) {
+    TK_SHAPE;
+    const int last = shape.tableau.stages, size = Field::size(shape);
+    Value slope_gap(0), point_gap(0);
+    TK_UNROLL for (int i = 0; i < size; ++i) {
+      Value gap(0);
+      TK_UNROLL for (int j = 0; j < last; ++j) gap +=
+          Value(static_cast<Real>(shape.tableau.a[last][j] - shape.tableau.a[last - 1][j])) *
+          k[j * size + i];
+      point_gap += gap * gap;
+      gap = k[last * size + i] - k[(last - 1) * size + i];
+      slope_gap += gap * gap;
+    }
+    return Value(4) * point_gap < slope_gap;
+  }
+
+  static TK_LANE_FN void dense_output(Lane& lane, const Value* y, const Value& h,
+                                      const Value& fraction, const Value* k, Value* out) {
+    TK_SHAPE;
+    copy_rows(out, y, shape.states);
+    TK_UNROLL for (int j = 0; j <= shape.tableau.stages; ++j) {
+      const Value weight = h * dense_weight(lane, j, fraction);
+      TK_UNROLL for (int i = 0; i < shape.states; ++i) out[i] += weight * k[j * shape.states + i];
+    }
+  }
+
+  static TK_LANE_FN void reverse_end(Lane& lane, const Value* cotangent, const Value& h,
+                                     Value* gk) {
+    TK_SHAPE;
+    spread(lane, shape.tableau.stages, cotangent, h, gk);
+  }
+
+  static TK_LANE_FN void reverse_dense_output(Lane& lane, const Value* cotangent, const Value& h,
+                                              const Value& fraction, Value* gk) {
+    TK_SHAPE;
+    TK_UNROLL for (int j = 0; j <= shape.tableau.stages; ++j) {
+      const Value weight = h * dense_weight(lane, j, fraction);
+      TK_UNROLL for (int i = 0; i < shape.states; ++i) gk[j * shape.states + i] +=
+          weight * cotangent[i];
+    }
+  }
+
+  // k comes in with the first slope, and gk with all but the cotangent `gslope` of the last. Adds
+  // y's cotangent to gy. If `reused`, the first slope was the last of the step before, and its
+  // cotangent is left in gslope for that step.
+  TK_LANE_FN void reverse(Lane& lane, const Value* y, const Step<Value>& step, Value* k, Value* gk,
+                          Value* gy, Value* gslope, bool reused) const {
+    TK_SHAPE;
+    const int stages = shape.tableau.stages;
+    slopes(lane, shape.drives > 0 ? 0 : 1, stages, y, step, k);
+    const auto moved = step.h != Value(0);
+    TK_UNROLL for (int i = 0; i < shape.states; ++i) {
+      gk[stages * shape.states + i] += choose(moved, gslope[i], Value(0));
+      gk[i] += choose(moved, Value(0), gslope[i]);
+    }
+    reverse_slopes(lane, reused, stages + 1, y, step, k, gk, gy, true);
+    TK_IF(shape.drives == 0) copy_rows(gslope, gk, shape.states);
+  }
 
   // out = y + h Σ a[row][j] k[j]
   static TK_LANE_FN void combine(Lane& lane, int row, const Value* y, const Value& h,
                                  const Value* k, Value* out) {
     TK_SHAPE;
-    if (row == 0) return copy_rows(out, y, shape.states);
-    TK_UNROLL for (int i = 0; i < shape.states; ++i) {
-      Value sum(0);
-      TK_UNROLL for (int j = 0; j < (kSelectsSlopes ? shape.tableau.stages : row); ++j) {
-        const Real weight = static_cast<Real>(shape.tableau.a[row][j]);
-        if (weight != 0) sum += Value(weight) * k[j * shape.states + i];
-      }
-      out[i] = y[i] + h * sum;
-    }
+    if (row == 0) return copy_rows(out, y, Field::size(shape));
+    const int terms = kSelectsSlopes ? shape.tableau.stages : row;
+    TK_UNROLL for (int i = 0; i < Field::size(shape); ++i) out[i] =
+        y[i] + h * weighted(lane, shape.tableau.a[row], terms, k + i);
   }
 
-  static TK_STAGE void slopes(Lane& lane, int first, int last, const Value* y,
-                              const Step<Value>& step, Value* k) {
+  TK_STAGE void slopes(Lane& lane, int first, int last, const Value* y, const Step<Value>& step,
+                       Value* k) const {
     TK_SHAPE;
-    TK_ROWS(x, shape.states + shape.drives);
-    TK_ROWS(selected, kSelectsSlopes ? shape.states : 0);
+    TK_ROWS(x, Field::size(shape) + shape.drives);
+    TK_ROWS(selected, kSelectsSlopes ? Field::size(shape) : 0);
+    const int size = Field::size(shape);
     each_index<Lane::kUnrollsStages>(first, last, [&](int stage) TK_LAMBDA {
       stage_input(lane, stage, y, step, k, x);
-      Value* const slope = kSelectsSlopes ? selected : k + stage * shape.states;
-      TK_IF(shape.sensitivities != 0) Sensitivity<Lane>::forward(lane, x, slope);
-      else Model<Lane>::forward(lane, x, slope);
+      Value* const slope = kSelectsSlopes ? selected : k + stage * size;
+      field.slope(lane, x, slope);
       if constexpr (kSelectsSlopes) {
         TK_UNROLL for (int j = first; j < last; ++j)
-            lane.copy_if(j == stage, k + j * shape.states, slope, shape.states);
+            lane.copy_if(j == stage, k + j * size, slope, size);
       }
     });
   }
@@ -108,15 +183,31 @@ struct RungeKutta {
   // Registers have no addresses, so a loop over stages that stays rolled selects among the slopes.
   static constexpr bool kSelectsSlopes = Lane::kScarceRows && !Lane::kUnrollsStages;
 
+  // Σ weights[j] k[j] for one component.
+  static TK_LANE_FN Value weighted(Lane& lane, const double* weights, int terms, const Value* k) {
+    TK_SHAPE;
+    Value sum(0);
+    TK_UNROLL for (int j = 0; j < terms; ++j) {
+      const Real weight = static_cast<Real>(weights[j]);
+      if (weight != 0) sum += Value(weight) * k[j * Field::size(shape)];
+    }
+    return sum;
+  }
+
+  static TK_LANE_FN Value dense_weight(Lane& lane, int slope, const Value& fraction) {
+    TK_SHAPE;
+    Value weight(static_cast<Real>(shape.tableau.dense[slope][kDenseDegree - 1]));
+    TK_UNROLL for (int p = kDenseDegree - 2; p >= 0; --p) weight =
+        weight * fraction + Value(static_cast<Real>(shape.tableau.dense[slope][p]));
+    return weight * fraction;
+  }
+
   static TK_LANE_FN void stage_input(Lane& lane, int stage, const Value* y, const Step<Value>& step,
                                      const Value* k, Value* x) {
     TK_SHAPE;
     combine(lane, stage, y, step.h, k, x);
-    TK_UNROLL for (int i = 0; i < shape.drives; ++i) {
-      const Value s = step.start + Value(static_cast<Real>(shape.tableau.c[stage])) * step.length;
-      const Value* cubic = step.segments + i * kSegmentTerms;
-      x[shape.states + i] = cubic[0] + s * (cubic[1] + s * (cubic[2] + s * cubic[3]));
-    }
+    TK_UNROLL for (int i = 0; i < shape.drives; ++i) x[Field::size(shape) + i] =
+        step.input(i, Value(static_cast<Real>(shape.tableau.c[stage])));
   }
 };
 

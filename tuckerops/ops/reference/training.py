@@ -27,7 +27,9 @@ def loss_and_gradient(
         x, targets, scale, *rest = data
         model = functools.partial(evaluate, architecture, architecture.unflatten(flat))
         if substeps:
-            y = fixed.solve(fixed.Problem(model, x, *rest), TABLEAUS[method], substeps)[1:]
+            y = fixed.solve(fixed.InitialValueProblem(model, x, *rest), TABLEAUS[method], substeps)[
+                1:
+            ]
         else:
             y = model(x)
         return (scale * (y - targets)).square().mean()
