@@ -30,7 +30,7 @@ py::dict limits() {
   return py::dict("degree"_a = kMaxDegree, "features"_a = kMaxFeatures, "weights"_a = kMaxWeights,
                   "monomials"_a = kMaxMonomials, "sensitivities"_a = kMaxStates,
                   "times"_a = kMaxTimes, "steps"_a = kMaxSteps,
-                  "layer_weights"_a = cpu::wide::kMaxLayerWeights);
+                  "layer_weights"_a = cpu::wide::kMaxLayerWeights, "kept"_a = cpu::wide::kMaxKept);
 }
 
 py::dict tableaus() {

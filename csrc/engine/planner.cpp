@@ -86,7 +86,9 @@ std::optional<Program> choose_expansion(const Context& context, Plan plan,
     return program;
   }
   if (!serves) return std::nullopt;
-  return saving > price_of(expansion_cost(*program), costs, shape) ? program : std::nullopt;
+  // A wide model's expansion does not fit in the cache, and takes about twice as long for it.
+  const double cost = expansion_cost(*program) * (context.backend.is_wide(launch) ? 2 : 1);
+  return saving > price_of(cost, costs, shape) ? program : std::nullopt;
 }
 
 }  // namespace tk

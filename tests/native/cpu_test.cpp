@@ -79,12 +79,12 @@ int main() {
     for (int model = 0; model < kModels; ++model) add_model(all, dtype);
     add_layers(all, dtype);
     // Wide models, whose threads take samples or share products.
-    for (const Index samples : {9, 70, 700}) {
+    for (const Index samples : {33, 330}) {
       for (const std::vector<int64_t>& code :
            {std::vector<int64_t>{kPiNet, 131, 17, 3, pick({kV1, kV1, kCcp, kNcpSkip}), 0, 0, 1,
                                  129},
-            {kTucker, 29, 37, 2, 0, 0, 0, 1, 5, 4},
-            {kTucker, 130, 5, 3, 0, 1, 11, 1, 3, 7, 16}})
+            {kTucker, 29, 131, 2, 0, 0, 0, 1, 5, 4},
+            {kTucker, 130, 5, 3, 0, 1, 97, 1, 3, 7, 16}})
         all.push_back(evaluation({code, dtype, Plan::kContract, samples}, pick({0, 1})));
     }
     // Enough samples to fold a PiNet.

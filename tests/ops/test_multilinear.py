@@ -149,6 +149,14 @@ def test_a_bad_sample_spoils_only_itself(instruction_set, dtype):
     assert spoilt[1][:, 1:, 2:].isfinite().all()
 
 
+def test_bfloat16_rounds_results_as_torch_does(instruction_set):
+    values = [0, 1, 3, 1.0078125, 1.0234375, -1.5, 3e38, math.inf, -math.inf, math.nan]
+    for count in (3, 7, len(values), 2 * len(values)):
+        core = torch.tensor((2 * values)[-count:], dtype=torch.bfloat16)[:, None]
+        x = torch.tensor([[1.5], [1.0078125], [-3]], dtype=torch.bfloat16)
+        torch.testing.assert_close(multilinear(core, x), x * core.T, rtol=0, atol=0, equal_nan=True)
+
+
 def test_results_repeat_bit_for_bit():
     for sizes, batch in [((16, 16, 16), 3000), ((64, 64, 64), 40)]:
         tensors, cotangent = core_and_vectors(sizes, (batch,)), torch.randn(batch, sizes[0])

@@ -8,19 +8,20 @@ from tests.ops.cases import random_weights
 from tests.ops.comparison import check, threads
 from tuckerops import ops
 from tuckerops.ops import Architecture
+from tuckerops.ops.architecture import LIMITS
 
 WIDE = {
-    "groups": Architecture.tucker(29, 37, 2, [5, 4]),
+    "groups": Architecture.tucker(29, 131, 2, [5, 4]),
     "groups-kept": Architecture.tucker(130, 3, 3, [3, 12, 11], output_rank=21, bias=False),
-    "shared": Architecture.tucker(24, 19, 3, [7, 5, 16], shared_factors=True),
-    "shared-kept": Architecture.tucker(140, 5, 2, [23, 32], shared_factors=True, output_rank=17),
-    "linear": Architecture.tucker(300, 7, 1, 9),
+    "shared": Architecture.tucker(24, 67, 3, [7, 5, 16], shared_factors=True),
+    "shared-kept": Architecture.tucker(140, 5, 2, [23, 32], shared_factors=True, output_rank=37),
+    "linear": Architecture.tucker(300, 13, 1, 9),
     **{
         variant: Architecture.pinet(131, 18, 3, 150, variant=variant)
         for variant in ("v1", "ccp", "ncp", "ncp_skip")
     },
     "v1-2": Architecture.pinet(24, 40, 2, 300),
-    "ncp-short": Architecture.pinet(24, 3, 4, 37, variant="ncp"),
+    "ncp-short": Architecture.pinet(24, 3, 4, 103, variant="ncp"),
 }
 
 
@@ -57,8 +58,8 @@ def test_each_gradient_alone(name):
     "build",
     [
         lambda: tk.PiNet(131, 18, 3, 150),
-        lambda: tk.TuckerNet(29, 37, 2, 5),
-        lambda: tk.TuckerNet(29, 7, 2, 16, shared_factors=True, output_rank=20),
+        lambda: tk.TuckerNet(29, 131, 2, 5),
+        lambda: tk.TuckerNet(29, 7, 2, 32, shared_factors=True, output_rank=33),
     ],
 )
 def test_the_fused_loss(build):
@@ -88,6 +89,19 @@ def test_only_costly_activations_are_kept_and_the_backward_pass_reads_them():
     assert not torch.allclose(torch.autograd.grad(y.sum(), x)[0], before)
 
 
+def test_samples_past_the_bound_on_kept_activations_are_computed_again():
+    model = tk.PiNet(128, 1, 2, 2050, variant="ccp").requires_grad_(False)
+    x = torch.randn(33_000, 128, requires_grad=True)
+    with tk.plan("contract"):
+        y = model(x)
+    assert y.grad_fn.saved_tensors[-1].numel() == 16 + LIMITS["kept"] < 33_000 * 2 * 2050
+    last = x[-700:].detach().requires_grad_()
+    with tk.plan("reference"):
+        (expected,) = torch.autograd.grad(model(last).sum(), last)
+    found = torch.autograd.grad(y.sum(), x)[0][-700:]
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-5 * expected.abs().max().item())
+
+
 def test_a_pass_that_kept_nothing_useful_is_computed_again():
     architecture, native = WIDE["ccp"], torch.ops.tuckerops
     tensors = [each.detach() for each in tensors_for(architecture, 3, torch.float32)]
@@ -102,7 +116,7 @@ def test_a_pass_that_kept_nothing_useful_is_computed_again():
 
 
 def test_a_model_that_keeps_activations_compiles_exports_and_transforms():
-    model, x = tk.PiNet(130, 2, 2, 20, variant="ccp").double(), torch.randn(33, 130).double()
+    model, x = tk.PiNet(130, 2, 2, 130, variant="ccp").double(), torch.randn(70, 130).double()
 
     def gradient(function, x, **options):
         x = x.clone().requires_grad_()
@@ -111,7 +125,7 @@ def test_a_model_that_keeps_activations_compiles_exports_and_transforms():
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=True)
     batch = {0: torch.export.Dim("batch")}
     exported = torch.export.export(model, (x,), dynamic_shapes=[batch]).module()
-    for rows in (x, x[:9]):
+    for rows in (x, x[:41]):
         expected = torch.func.grad(lambda rows: model(rows).square().sum())(rows)
         for function in (model, compiled, exported, torch.vmap(model)):
             torch.testing.assert_close(gradient(function, rows)[1], expected)

@@ -85,6 +85,11 @@ def endless_solve(**settings):
     return lambda: tk.odeint(rotation, torch.ones(256, 2), [0, 1e8], **settings)
 
 
+def endless_contraction():
+    layer, x = tk.Bilinear(2000, 2000, 1), torch.ones(2000).expand(5_000_000, 2000)
+    return torch.no_grad()(lambda: layer(x, x))
+
+
 def endless_forward():
     model, x = tk.TuckerNet(64, 1, 6, 12), torch.ones(64).expand(5_000_000, 64)
     return lambda: model(x)
@@ -96,10 +101,11 @@ def endless_forward():
         lambda: endless_solve(options={"max_num_steps": 2**31 - 1}),
         lambda: endless_solve(method="rk4", options={"step_size": 0.1}),
         endless_forward,
+        endless_contraction,
         lambda: tk.PiNet(16, 1, 4, 1500).polynomial,
         lambda: partial(tk.TuckerNet(64, 4, 4, 30), torch.randn(100_000, 64)),
     ],
-    ids=["adaptive", "fixed", "forward", "expansion", "expand plan"],
+    ids=["adaptive", "fixed", "forward", "multilinear", "expansion", "expand plan"],
 )
 def test_ctrl_c_stops_a_long_call(prepare):
     call = prepare()

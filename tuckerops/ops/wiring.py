@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from tuckerops import _C
 from tuckerops.ops.torch_private import (
     bare_apply,
     below_autograd,
@@ -27,6 +28,7 @@ from tuckerops.ops.torch_private import (
 )
 
 _LIBRARY = torch.library.Library("tuckerops", "IMPL")
+_MOST_KEPT = _C.limits()["kept"]
 
 Tensors = Sequence[Tensor]
 Axes = Sequence[int | None]  # the axis of each tensor that vmap maps over
@@ -117,7 +119,8 @@ def needs_gradient(tensors: Tensors) -> bool:
 
 def kept_like(x: Tensor, rows: int) -> Tensor:
     """What a CPU op keeps, at `rows` activations for each sample of x: see cpu/wide/driver.h."""
-    size = 16 * (1 + (math.prod(x.shape[:-1]) + 15) // 16 * rows) if rows else 0
+    padded = (math.prod(x.shape[:-1]) + 15) // 16 * 16
+    size = 16 + torch.sym_min(padded * rows, _MOST_KEPT) if rows else 0
     return x.new_empty(size, dtype=torch.promote_types(x.dtype, torch.float32))
 
 

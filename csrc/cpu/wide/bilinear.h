@@ -51,7 +51,7 @@ struct Bilinear : Products<Stored> {
     const int across = even_block(b_rows, Base::kPackedRows, kPanelRows);
     // Short sums take several i at once, so that a panel's rows of b and gb stay in the cache.
     const int down = even_block(last - first, tk::greater(kMostDepth / 2 / words(block), 1));
-    const Index slice = Index{words(block)} * across;
+    const int pitch = Base::packed_stride(across), slice = words(block) * pitch;
     Vector* const vectors = Base::template for_pairs<Vector>(hand.stack, words(block) * stride);
     Real* const packed = take<Real>(hand.stack, down * slice);
     for (Index q = 0; q < outputs; q += block) {
@@ -64,7 +64,7 @@ struct Bilinear : Products<Stored> {
           const Stored* const corner = weights + (q * a_rows + i) * b_rows + j;
           for (int n = 0; n < count; ++n)
             Base::pack_columns(corner + n * b_rows, matrix.columns, columns, depth,
-                               packed + n * slice);
+                               packed + n * slice, pitch);
           Prefetch ahead = Base::next_block(matrix, corner, count * b_rows, depth,
                                             (down - 1) * b_rows + columns, panel);
           for (int at = 0, rows; at < columns; at += rows) {
@@ -73,7 +73,7 @@ struct Bilinear : Products<Stored> {
             for (int n = 0; n < count; ++n) {
               if (hand.listener->interrupted()) return;
               const Index a_at = (i + n) * stride;
-              Base::read_packed(panel, packed + n * slice, at, rows);
+              Base::read_packed(panel, packed + n * slice + at, pitch);
               panel.run(rows, AddToGradients{a + a_at, b + b_at, ga + a_at, gb + b_at, stride},
                         ahead);
             }

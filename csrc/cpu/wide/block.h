@@ -28,14 +28,14 @@ class Block {
     return static_cast<const Stored*>(job.weights[block]) + offset;
   }
 
-  // Calls body(part, first, last, hand) on parts of `count` items, in parallel if their `work`, in
-  // multiply-adds a sample, pays for that.
+  // How many threads it pays to give `count` items that take `work` multiply-adds a sample.
   TK_FN int parts_for(Index work, Index count) const {
     constexpr Index kWorkPerThread = 1 << 15;
     const Index worthwhile = tk::lesser(work * products.width / kWorkPerThread, count);
     return static_cast<int>(tk::greater<Index>(tk::lesser<Index>(worthwhile, task.crew.size), 1));
   }
 
+  // Calls body(part, first, last, hand) on even parts of the items.
   template <class Body>
   TK_FN void share(int parts, Index count, const Body& body) const {
     if (parts == 1) return body(0, 0, count, task.hand);
@@ -45,18 +45,18 @@ class Block {
 
   TK_STAGE void apply(const Map& map, const Vector* in, Vector* out) const {
     const bool biased = map.bias_block != kNoBlock;
-    clear_unused(out, map.rows);
     share(parts_for(size(map), map.rows), map.rows,
           [&](int, Index first, Index last, Hand hand) TK_LAMBDA {
+            clear_unused(out + first * products.stride, last - first);
             const Stored* const bias = biased ? weights(map.bias_block, map.bias_offset) : nullptr;
             products.multiply(matrix(map), bias, first, last, in, out, hand);
           });
   }
 
   TK_STAGE void apply_transposed(const Map& map, const Vector* g, Vector* out, bool adds) const {
-    if (!adds) clear_unused(out, map.columns);
     share(parts_for(size(map), map.columns), map.columns,
           [&](int, Index first, Index last, Hand hand) TK_LAMBDA {
+            if (!adds) clear_unused(out + first * products.stride, last - first);
             products.multiply_transposed(matrix(map), first, last, g, out, adds, hand);
           });
   }
@@ -94,75 +94,46 @@ class Block {
   }
 
   TK_STAGE void load(const View& view, Vector* rows, int count) const {
-    const Stored* const from = &view.at<Stored>(0, task.first, 0);
-    Real* const to = reinterpret_cast<Real*>(rows);
-    const Index stride = products.stride * kSlots;
-    clear_from(task.count / kSlots, rows, count);
-    const Index sample = view.sample, item = view.item;
-    const int held = task.count;
-    if (item != 1) {
-      for (Index i = 0; i < count; ++i) {
-        if (sample == 1) {
-          for (int s = 0; s < held; ++s) to[i * stride + s] = widened(from[i * item + s]);
-        } else if (sample == 0) {
-          for (int s = 0; s < held; ++s) to[i * stride + s] = widened(from[i * item]);
-        } else {
-          for (int s = 0; s < held; ++s) to[i * stride + s] = widened(from[i * item + s * sample]);
-        }
-      }
-    } else if constexpr (Kernels::kPairs) {
-      each_square(count, [&](Real* square, int s, int samples, int i, int items) TK_LAMBDA {
-        for (int n = 0; n < samples; ++n)
-          for (int k = 0; k < items; ++k)
-            square[n * kSquare + k] = widened(from[(s + n) * view.sample + i + k]);
-        transpose_rows(square, kSquare, samples, items, to + i * stride + s, stride);
-      });
-    } else {
-      transpose_rows(from, view.sample, task.count, count, to, stride);
-    }
+    share_rows(count, [&](Index first, Index last) TK_LAMBDA {
+      load_rows(&view.at<Stored>(0, task.first, first), view.sample, view.item,
+                rows + first * products.stride, static_cast<int>(last - first));
+    });
   }
 
-  // The view has its items side by side or, unless it is bfloat16, its samples.
+  // The view has either its items or its samples side by side.
   TK_STAGE void store(const View& view, const Vector* rows, int count) const {
-    Stored* const to = &view.at<Stored>(0, task.first, 0);
-    const Real* const from = reinterpret_cast<const Real*>(rows);
-    const Index stride = products.stride * kSlots;
-    if constexpr (Kernels::kPairs) {
-      each_square(count, [&](Real* square, int s, int samples, int i, int items) TK_LAMBDA {
-        transpose_rows(from + i * stride + s, stride, items, samples, square, kSquare);
-        for (int n = 0; n < samples; ++n)
-          merge({to, false, true}, (s + n) * view.sample + i, square + n * kSquare, items);
-      });
-    } else if (view.item == 1) {
-      transpose_rows(from, stride, count, task.count, to, view.sample);
-    } else {
-      for (Index i = 0; i < count; ++i)
-        merge({to, false, false}, i * view.item, from + i * stride, task.count);
-    }
+    share_rows(count, [&](Index first, Index last) TK_LAMBDA {
+      store_rows(&view.at<Stored>(0, task.first, first), view.sample, view.item,
+                 rows + first * products.stride, static_cast<int>(last - first));
+    });
   }
 
   // Whether the tape has a place for these results of a map of this block.
   TK_FN bool keeps(int block, int count) const {
+    const Index samples = task.first + (job.tape == Tape::kRecord ? 1 : task.count);
     return job.tape != Tape::kNone && job.layout.kept_blocks >> block & 1 &&
-           taped_ + count <= job.layout.kept_rows;
+           taped_ + count <= job.layout.kept_rows && samples <= job.kept_samples;
   }
 
   // Copies rows to the tape's next place or, in a backward pass, from it.
   TK_STAGE void pass_tape(Vector* rows, int count) {
     constexpr Index kRun = 32;
     const Index stride = products.stride, kept_rows = job.layout.kept_rows;
+    const Index width = tk::lesser<Index>(products.width, (job.kept_samples - task.first) / kSlots);
     Vector* const tape = static_cast<Vector*>(job.kept) + task.first / kSlots * kept_rows + taped_;
     const bool records = job.tape == Tape::kRecord;
-    if (!records) clear_unused(rows, count);
-    for (Index first = 0; first < count; first += kRun) {
-      const Index last = tk::lesser<Index>(first + kRun, count);
-      for (int v = 0; v < products.width; ++v) {
-        for (Index r = first; r < last; ++r) {
-          Vector &kept = tape[v * kept_rows + r], &own = rows[r * stride + v];
-          records ? kept = own : own = kept;
+    share_rows(count, [&](Index first, Index last) TK_LAMBDA {
+      for (Index start = first; start < last; start += kRun) {
+        const Index end = tk::lesser(start + kRun, last);
+        if (!records) clear_unused(rows + start * stride, end - start);
+        for (Index v = 0; v < width; ++v) {
+          for (Index r = start; r < end; ++r) {
+            Vector &kept = tape[v * kept_rows + r], &own = rows[r * stride + v];
+            records ? kept = own : own = kept;
+          }
         }
       }
-    }
+    });
     taped_ += count;
   }
 
@@ -184,6 +155,58 @@ class Block {
   static TK_FN Index size(const Map& map) { return Index{map.rows} * map.columns; }
   TK_FN typename Kernels::Matrix matrix(const Map& map) const {
     return {weights(map.block, map.offset), map.rows, map.columns};
+  }
+
+  // For copying, which takes as long as some multiply-adds.
+  template <class Body>
+  TK_FN void share_rows(Index count, const Body& body) const {
+    constexpr Index kCopyingCost = 16;
+    share(parts_for(count * kCopyingCost, count / kSlots), count,
+          [&](int, Index first, Index last, Hand) TK_LAMBDA { body(first, last); });
+  }
+
+  TK_STAGE void load_rows(const Stored* from, Index sample, Index item, Vector* rows,
+                          int count) const {
+    Real* const to = reinterpret_cast<Real*>(rows);
+    const Index stride = products.stride * kSlots;
+    const int held = task.count;
+    clear_from(held / kSlots, rows, count);
+    if (item != 1) {
+      for (Index i = 0; i < count; ++i) {
+        if (sample == 1) {
+          convert(from + i * item, to + i * stride, held);
+        } else if (sample == 0) {
+          for (int s = 0; s < held; ++s) to[i * stride + s] = widened(from[i * item]);
+        } else {
+          for (int s = 0; s < held; ++s) to[i * stride + s] = widened(from[i * item + s * sample]);
+        }
+      }
+    } else if constexpr (Kernels::kPairs) {
+      each_square(count, [&](Real* square, int s, int samples, int i, int items) TK_LAMBDA {
+        for (int n = 0; n < samples; ++n)
+          convert(from + (s + n) * sample + i, square + n * kSquare, items);
+        transpose_rows(square, kSquare, samples, items, to + i * stride + s, stride);
+      });
+    } else {
+      transpose_rows(from, sample, held, count, to, stride);
+    }
+  }
+
+  TK_STAGE void store_rows(Stored* to, Index sample, Index item, const Vector* rows,
+                           int count) const {
+    const Real* const from = reinterpret_cast<const Real*>(rows);
+    const Index stride = products.stride * kSlots;
+    if (item != 1) {
+      for (Index i = 0; i < count; ++i) convert(from + i * stride, to + i * item, task.count);
+    } else if constexpr (Kernels::kPairs) {
+      each_square(count, [&](Real* square, int s, int samples, int i, int items) TK_LAMBDA {
+        transpose_rows(from + i * stride + s, stride, items, samples, square, kSquare);
+        for (int n = 0; n < samples; ++n)
+          convert(square + n * kSquare, to + (s + n) * sample + i, items);
+      });
+    } else {
+      transpose_rows(from, stride, count, task.count, to, sample);
+    }
   }
 
   // Elementwise work covers whole rows, and stale bits there could be slow denormal numbers.

@@ -61,8 +61,8 @@ void run_crew(void* context, int parts, Hand caller, Crew::Body body, const void
 
 // A forward pass labels its activations with what their layout depends on.
 void open_tape(Job& job, int vector_bytes) {
-  job.tape = Tape::kNone;
-  if (!job.kept) return;
+  if (!job.kept || job.layout.kept_rows == 0) return;
+  job.kept_samples = kMaxKept / kKeptUnit / job.layout.kept_rows * kKeptUnit;
   const int label[] = {vector_bytes, job.layout.shape.variant};
   if (!job.backward) {
     std::memcpy(job.kept, label, sizeof label);
@@ -83,7 +83,8 @@ Schedule schedule_for(const Job& job, const Batch& batch, Index slots, int threa
   constexpr double kWorkPerThread = 1 << 15, kRowCost = 8;
   // What a worker's own pass over the weights costs, and then its sum of gradients, in vectors.
   constexpr double kReadingCost = 1, kSummingCost = 1.5;
-  constexpr double kMostPartialBytes = 32 << 20, kMostLaneBytes = 64 << 20;
+  constexpr double kMostPartialBytes = 32 << 20, kMostLaneBytes = 64 << 20,
+                   kCachedBytes = 256 << 10;
   const Shape& shape = job.layout.shape;
   const double vectors = static_cast<double>((batch.samples + slots - 1) / slots);
   const double item = static_cast<double>(sum_bytes(job));
@@ -116,7 +117,9 @@ Schedule schedule_for(const Job& job, const Batch& batch, Index slots, int threa
     schedule = {1, static_cast<int>(useful), kLongLane};
 
   const double lane_bytes = rows * kLongLane * static_cast<double>(slots) * item;
-  if (vectors <= schedule.workers * kShortLane ||
+  // Weights that stay in the cache gain nothing from a long lane, whose rows might not stay there.
+  const bool crowds_out = weights * item <= kCachedBytes && lane_bytes > kCachedBytes;
+  if (vectors <= schedule.workers * kShortLane || crowds_out ||
       lane_bytes > std::max(kMostLaneBytes, weights * item))
     schedule.lane_vectors = kShortLane;
   return schedule;
@@ -252,7 +255,8 @@ bool multiplies_bfloat16() {
 }
 
 Index kept_size(Index kept_rows, Index samples) {
-  return kKeptUnit * (1 + (samples + kKeptUnit - 1) / kKeptUnit * kept_rows);
+  return kKeptUnit +
+         std::min((samples + kKeptUnit - 1) / kKeptUnit * kKeptUnit * kept_rows, kMaxKept);
 }
 
 void clear_kept(void* kept) { std::memset(kept, 0, kKeptUnit * sizeof(float)); }

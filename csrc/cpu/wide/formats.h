@@ -20,26 +20,74 @@ TK_FN float widened(Bfloat16 value) {
   return __builtin_bit_cast(float, static_cast<unsigned>(value) << 16);
 }
 
+// Calls body(i, Chunk<n>{}) for chunks of n numbers that cover `count`. The last may overlap the
+// one before it, which spares a short row a loop over its remainder.
+template <int kCount>
+struct Chunk {};
+
+template <int kCount, class Body>
+TK_FN void each_chunk(Index count, const Body& body) {
+  if constexpr (kCount > 1)
+    if (count < kCount) return each_chunk<(kCount > 4 ? kCount / 2 : 1)>(count, body);
+  for (Index i = 0; i < count; i += kCount) body(tk::lesser(i, count - kCount), Chunk<kCount>{});
+}
+
+template <class T, int kCount>
+struct Several {
+  typedef T Type __attribute__((vector_size(kCount * sizeof(T)), aligned(sizeof(T)), may_alias));
+
+  static TK_FN Type& at(void* first) { return *static_cast<Type*>(first); }
+  static TK_FN const Type& at(const void* first) { return *static_cast<const Type*>(first); }
+};
+
+// The bits of bfloat16 numbers, each in the lower half of a word.
+template <int kCount>
+TK_FN auto bits_of(const Bfloat16* from) {
+  return __builtin_convertvector(Several<unsigned short, kCount>::at(from),
+                                 typename Several<unsigned, kCount>::Type);
+}
+
+template <class Real>
+TK_FN void convert(const Real* from, Real* to, Index count) {
+  each_chunk<kVectorBytes / sizeof(Real)>(count, [&]<int kCount>(Index i, Chunk<kCount>) TK_LAMBDA {
+    Several<Real, kCount>::at(to + i) = Several<Real, kCount>::at(from + i);
+  });
+}
+
+TK_FN void convert(const Bfloat16* from, float* to, Index count) {
+  each_chunk<kVectorBytes / 4>(count, [&]<int kCount>(Index i, Chunk<kCount>) TK_LAMBDA {
+    Several<unsigned, kCount>::at(to + i) = bits_of<kCount>(from + i) << 16;
+  });
+}
+
 // To the nearest, with ties to even.
-TK_FN Bfloat16 rounded(float value) {
-  const unsigned bits = __builtin_bit_cast(unsigned, value);
-  return static_cast<Bfloat16>(value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+TK_FN void convert(const float* from, Bfloat16* to, Index count) {
+  each_chunk<kVectorBytes / 4>(count, [&]<int kCount>(Index i, Chunk<kCount>) TK_LAMBDA {
+    using Halves = Several<unsigned short, kCount>;
+    const auto bits = Several<unsigned, kCount>::at(from + i);
+    const auto nearest = (bits & 0x7fffffff) > 0x7f800000 ? bits | 0x400000  // a NaN stays one
+                                                          : bits + 0x7fff + (bits >> 16 & 1);
+    Halves::at(to + i) = __builtin_convertvector(nearest >> 16, typename Halves::Type);
+  });
 }
 
 // Writes or adds `count` numbers to a sum, from its number `first` on.
 template <class Real>
-TK_FN void merge(const Sum& sum, Index first, const Real* __restrict__ from, Index count) {
-  if (sizeof(Real) == sizeof(float) && sum.bfloat16) {
-    Bfloat16* __restrict__ const to = static_cast<Bfloat16*>(sum.data) + first;
-    for (Index i = 0; i < count; ++i) to[i] = rounded(static_cast<float>(from[i]));
+TK_FN void merge(const Sum& sum, Index first, const Real* from, Index count) {
+  if constexpr (sizeof(Real) == sizeof(float))
+    if (sum.bfloat16) return convert(from, static_cast<Bfloat16*>(sum.data) + first, count);
+  Real* const to = static_cast<Real*>(sum.data) + first;
+  if (!sum.adds) return convert(from, to, count);
+  using Ops = Simd<Real, kVectorBytes>;
+  const Index last = count - Ops::kSlots;
+  if (last < 0) {
+    for (Index i = 0; i < count; ++i) to[i] += from[i];
     return;
   }
-  using Ops = Simd<Real, kVectorBytes>;
-  Real* __restrict__ const to = static_cast<Real*>(sum.data) + first;
-  Index i = 0;
-  for (; i + Ops::kSlots <= count; i += Ops::kSlots)
-    Ops::store(to + i, sum.adds ? Ops::load(to + i) + Ops::load(from + i) : Ops::load(from + i));
-  for (; i < count; ++i) to[i] = sum.adds ? to[i] + from[i] : from[i];
+  const auto overlapping = Ops::load(to + last) + Ops::load(from + last);
+  for (Index i = 0; i < last; i += Ops::kSlots)
+    Ops::store(to + i, Ops::load(to + i) + Ops::load(from + i));
+  Ops::store(to + last, overlapping);
 }
 
 // Interleaves the slots of a and b, from the slot kFirst on.

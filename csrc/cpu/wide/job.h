@@ -58,10 +58,12 @@ struct Job {
   Layout layout;
   const ModelArgs* model;  // one of these two is null
   const LayerArgs* layer;
-  const void* weights[kWideBlocks];
-  int lane_vectors;
-  Tape tape;
-  void* kept;  // [samples / slots][kept_rows] vectors
+  void* kept;  // null, or [kept_samples / slots][kept_rows] vectors
+  const void* weights[kWideBlocks] = {};
+  // The driver chooses these.
+  int lane_vectors = 0;
+  Tape tape = Tape::kNone;
+  Index kept_samples = 0;
 };
 
 // Where a gradient goes.

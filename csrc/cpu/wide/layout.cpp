@@ -14,7 +14,7 @@ constexpr int kKeepingCost = 128;
 constexpr double kTransposeCost = 6;
 
 // Elementwise passes are bound by the cache that holds their rows.
-double elementwise_cost(double rows, int passes) { return rows * passes * (rows > 1024 ? 6 : 3); }
+double elementwise_cost(double rows, int passes) { return rows * passes * (rows > 1024 ? 16 : 3); }
 
 double kronecker_rows(const Shape& shape, int first, int last) {
   double rows = 0;

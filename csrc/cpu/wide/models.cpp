@@ -10,12 +10,17 @@ namespace tk::cpu::wide {
 namespace {
 
 // Below these, the ordinary lanes are as fast.
-constexpr Index kLeastWeights = 4096, kLeastSamples = 8, kLeastComposition = 1 << 17;
+constexpr Index kLeastWeights = 1 << 15, kLeastSamples = 33, kLeastComposition = 1 << 17;
+// With so many weights, threads gain from sharing the products of even a few samples.
+constexpr Index kManyWeights = 1 << 21, kFewSamples = 4;
+
+Index weight_count(const Shape& shape) {
+  return std::accumulate(shape.block_size, shape.block_size + kModelBlocks, Index{0});
+}
 
 bool is_wide(const Shape& shape) {
   return (shape.kind == kTucker || shape.kind == kPiNet) && !shape.expanded &&
-         std::accumulate(shape.block_size, shape.block_size + kModelBlocks, Index{0}) >=
-             kLeastWeights;
+         weight_count(shape) >= kLeastWeights;
 }
 
 Format format_of(Dtype dtype) {
@@ -75,15 +80,16 @@ void add_bias_term(const Composition& maps, void* gradient) {
 bool serves(const LaneLaunch& launch) {
   return (launch.kernel == LaneKernel::Evaluate || launch.kernel == LaneKernel::EvaluateBackward ||
           launch.kernel == LaneKernel::SampleLoss) &&
-         launch.samples >= kLeastSamples && is_wide(*launch.shape);
+         is_wide(*launch.shape) &&
+         launch.samples >=
+             (weight_count(*launch.shape) < kManyWeights ? kLeastSamples : kFewSamples);
 }
 
 void run(Host& host, const LaneLaunch& launch) {
   const ModelArgs args = model_args(launch);
   const bool backward = launch.kernel != LaneKernel::Evaluate;
-  Job job{
-      backward,   format_of(launch.dtype), model_layout(*launch.shape), &args, nullptr, {}, 0, {},
-      launch.kept};
+  Job job{backward,   format_of(launch.dtype), model_layout(*launch.shape), &args, nullptr,
+          launch.kept};
   Batch batch{launch.samples, {}, {}, launch.loss};
   std::ranges::copy(launch.weights, job.weights);
   std::ranges::copy(launch.gradients, batch.gradients);

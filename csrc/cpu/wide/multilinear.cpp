@@ -19,7 +19,7 @@ Layout layout_of(const BoundLayer& layer) {
 }
 
 void run_layer(Host& host, bool backward, const BoundLayer& layer, Index samples) {
-  Job job{backward, layer.format, layout_of(layer), nullptr, &layer.args, {}, 0, {}, layer.kept};
+  Job job{backward, layer.format, layout_of(layer), nullptr, &layer.args, layer.kept};
   Batch batch{samples, {}, {}, layer.loss};
   std::ranges::copy(layer.weights, job.weights);
   std::ranges::copy(layer.gradients, batch.gradients);

@@ -57,59 +57,56 @@ struct Operands {
     return {nullptr, 0, 0, kPairs ? room : rows, stride, words(depth), width};
   }
 
-  // Gives it the scalars weights[r * row_stride + k]. `room` holds a panel's rows of words.
+  // Gives it the scalars weights[r * row_stride + k]. `room` holds a panel's rows of words, and is
+  // for pairs that do not lie in whole words.
   static TK_FN void read_rows(Sums& panel, const Stored* weights, Index row_stride, int rows,
                               int depth, Real* room) {
     panel.depth_stride = 1;
+    panel.scalars = reinterpret_cast<const Real*>(weights);
+    panel.row_stride = row_stride / kPerWord;
     if constexpr (kPairs) {
+      if ((row_stride | depth | reinterpret_cast<__UINTPTR_TYPE__>(weights) / 2) % 2 == 0) return;
       panel.scalars = room;
       panel.row_stride = panel.depth;
       for (int r = 0; r < rows; ++r, room += panel.depth) {
         room[panel.depth - 1] = 0;
-        __builtin_memcpy(room, weights + r * row_stride, depth * sizeof(Stored));
+        convert(reinterpret_cast<const unsigned short*>(weights + r * row_stride),
+                reinterpret_cast<unsigned short*>(room), depth);
       }
-    } else {
-      panel.scalars = weights;
-      panel.row_stride = row_stride;
     }
   }
 
-  // Packs the scalars weights[k * depth_stride + r] for `read_packed`, a panel after a panel.
+  // `pack_columns` takes about this many rows at a time.
+  static constexpr int kPackedRows = 18 * kPanelRows;
+
+  // An odd number of cache lines, so that a panel's scalars use every set of the cache.
+  static TK_FN int packed_stride(int rows) {
+    constexpr int kLine = 64 / sizeof(Real);
+    return ((rows + kLine - 1) / kLine | 1) * kLine;
+  }
+
+  // Copies the scalars weights[k * depth_stride + r] to packed[k * stride + r], in words.
   static TK_STAGE void pack_columns(const Stored* weights, Index depth_stride, int rows, int depth,
-                                    Real* __restrict__ packed) {
-    const Index length = words(depth);
-    for (int k = 0; k < length; ++k) {
-      const Real* from;
-      [[maybe_unused]] Real pairs[kMostPackedRows];
+                                    Real* packed, int stride) {
+    for (int k = 0; k < depth; k += kPerWord, packed += stride) {
+      const Stored* const from = weights + k * depth_stride;
       if constexpr (kPairs) {
-        const Stored* const even = weights + 2 * k * depth_stride;
-        const bool has_odd = 2 * k + 1 < depth;
-        const Stored* const odd = has_odd ? even + depth_stride : even;
-        const unsigned shift = has_odd ? 1u << 16 : 0;
-        for (int r = 0; r < rows; ++r)
-          pairs[r] = __builtin_bit_cast(
-              float, static_cast<unsigned>(even[r]) | static_cast<unsigned>(odd[r]) * shift);
-        from = pairs;
+        each_chunk<Ops::kSlots>(rows, [&]<int kCount>(Index r, Chunk<kCount>) TK_LAMBDA {
+          auto pairs = bits_of<kCount>(from + r);
+          if (k + 1 < depth) pairs |= bits_of<kCount>(from + depth_stride + r) << 16;
+          Several<unsigned, kCount>::at(packed + r) = pairs;
+        });
       } else {
-        from = weights + k * depth_stride;
+        convert(from, packed, rows);
       }
-      int r = 0;
-      for (; panel_rows(rows - r) == kPanelRows; r += kPanelRows)
-        __builtin_memcpy(packed + r * length + k * kPanelRows, from + r, kPanelRows * sizeof(Real));
-      for (; rows - r >= 4; r += 4)
-        __builtin_memcpy(packed + r * length + k * 4, from + r, 4 * sizeof(Real));
-      for (; r < rows; ++r) packed[r * length + k] = from[r];
     }
   }
 
-  static TK_FN void read_packed(Sums& panel, const Real* packed, int row, int rows) {
-    panel.scalars = packed + row * panel.depth;
+  static TK_FN void read_packed(Sums& panel, const Real* packed, int stride) {
+    panel.scalars = packed;
     panel.row_stride = 1;
-    panel.depth_stride = rows;
+    panel.depth_stride = stride;
   }
-
-  // `pack_columns` takes blocks of about kPackedRows rows.
-  static constexpr int kPackedRows = 20 * kPanelRows, kMostPackedRows = kPackedRows + kPanelRows;
 
   // The mask of a vector's slots that hold samples.
   TK_FN auto held(int v) const {

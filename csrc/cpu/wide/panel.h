@@ -86,7 +86,8 @@ struct Panel {
     ahead.step();
     Vector sums[kRows][kVectors];
     TK_EACH(r, kRows) TK_EACH(v, kVectors) sums[r][v] = Vector{};
-    const Real* scalar = scalars;
+    typedef Real Word __attribute__((may_alias));
+    const Word* scalar = scalars;
     const Vector* vector = vectors + first;
     int left = depth;
     do {

@@ -46,21 +46,22 @@ struct Products : Operands<Stored> {
     const int block = even_block(matrix.rows, kDepth, kPerWord);
     const int across = even_block(last - first, Base::kPackedRows, kPanelRows);
     Vector* const vectors = Base::template for_pairs<Vector>(hand.stack, words(block) * stride);
-    Real* const packed = take<Real>(hand.stack, words(block) * across);
+    const int pitch = Base::packed_stride(across);
+    Real* const packed = take<Real>(hand.stack, words(block) * pitch);
     for (Index r = 0; r < matrix.rows; r += block) {
       const int depth = static_cast<int>(tk::lesser<Index>(block, matrix.rows - r));
       Sums panel = this->over_rows(in + r * stride, depth, vectors);
       for (Index c = first; c < last; c += across) {
         const int columns = static_cast<int>(tk::lesser<Index>(across, last - c));
         const Stored* const weights = matrix.data + r * matrix.columns + c;
-        Base::pack_columns(weights, matrix.columns, columns, depth, packed);
+        Base::pack_columns(weights, matrix.columns, columns, depth, packed, pitch);
         Prefetch ahead = next_block(matrix, weights,
                                     c + across < last ? across : block * matrix.columns + first - c,
                                     depth, across, panel);
         for (int i = 0, rows; i < columns; i += rows) {
           if (hand.listener->interrupted()) return;
           rows = panel_rows(columns - i);
-          Base::read_packed(panel, packed, i, rows);
+          Base::read_packed(panel, packed + i, pitch);
           panel.run(rows, Store<Real>{out + (c + i) * stride, stride, adds || r > 0}, ahead);
         }
       }
@@ -104,8 +105,8 @@ struct Products : Operands<Stored> {
         const Index at = offset + r * matrix.columns + c;
         Prefetch ahead;
         if (is_large(matrix))
-          ahead = {static_cast<char*>(sum.data) + at * item, count * item, matrix.columns * item,
-                   height, panel.strips()};
+          ahead = {moved(sum.data, (at + height * matrix.columns) * item), count * item,
+                   matrix.columns * item, height, panel.strips()};
         panel.scalars = reinterpret_cast<const Real*>(factor_rows(g, r, height, scalars));
         panel.run(height, Store<Real>{sums, row_vectors, false}, ahead);
         for (int i = 0; i < height; ++i)
@@ -124,24 +125,23 @@ struct Products : Operands<Stored> {
   static TK_FN Prefetch next_rows(const Matrix& matrix, const Stored* weights, int depth,
                                   const Sums& panel) {
     if (!is_large(matrix)) return {};
-    return {moved(weights, 2 * kPanelRows * matrix.columns), depth * kItem, matrix.columns * kItem,
-            kPanelRows, panel.strips()};
+    return {moved(weights, 2 * kPanelRows * matrix.columns * kItem), depth * kItem,
+            matrix.columns * kItem, kPanelRows, panel.strips()};
   }
 
   // The weights that will be packed next, `step` from these.
   static TK_FN Prefetch next_block(const Matrix& matrix, const Stored* weights, Index step,
                                    int depth, Index columns, const Sums& panel) {
     if (!is_large(matrix)) return {};
-    return {moved(weights, step), columns * kItem, matrix.columns * kItem, depth,
+    return {moved(weights, step * kItem), columns * kItem, matrix.columns * kItem, depth,
             (columns / kPanelRows + 1) * panel.strips()};
   }
 
  private:
   static constexpr Index kItem = sizeof(Stored);
 
-  static TK_FN const void* moved(const Stored* weights, Index step) {
-    return reinterpret_cast<const void*>(reinterpret_cast<__UINTPTR_TYPE__>(weights) +
-                                         step * kItem);
+  static TK_FN const void* moved(const void* memory, Index bytes) {
+    return reinterpret_cast<const void*>(reinterpret_cast<__UINTPTR_TYPE__>(memory) + bytes);
   }
 
   // The rows of g from `first` on, as words: where they are, or else in `room`.
