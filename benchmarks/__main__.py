@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import itertools
 import json
 import math
 import sys
@@ -86,6 +87,7 @@ def parser() -> argparse.ArgumentParser:
     add("--peers", nargs="*", choices=PACKAGES, help="run only these peers, or none")
     add("--seconds", type=float, default=0.2, help="for each contender; 0 only warms the caches")
     add("--minutes", type=float, default=math.inf, help="start no job after this long")
+    add("--rows", type=int, help="take only this many rows of each section")
     add("--seed", type=int, default=0, help="of the random shapes")
     add("--shapes", type=int, default=14, help="how many random shapes")
     add("--quick", action="store_true", help="tiny cases and no compilers, to see that it runs")
@@ -115,14 +117,15 @@ def _jax_runs_on(device: str) -> bool:
     return jax_peers.runs_on(torch.device(device))
 
 
-def measured(bench: Bench, sections: list[str]) -> Iterator[Row]:
+def measured(bench: Bench, sections: list[str], most: int | None) -> Iterator[Row]:
     for section in sections:
-        for row in SECTIONS[section](bench):
-            if bench.earlier(row.key):
-                continue
-            ratio = f": {row.ratio:.3g}x {row.best_peer}" if row.ratio else ""
-            print(f"{row.section}, {row.case}, {row.mode}{ratio}", file=sys.stderr, flush=True)
-            yield row
+        with bench.failures.survived(section):
+            for row in itertools.islice(SECTIONS[section](bench), most):
+                if bench.earlier(row.key):
+                    continue
+                ratio = f": {row.ratio:.3g}x {row.best_peer}" if row.ratio else ""
+                print(f"{row.section}, {row.case}, {row.mode}{ratio}", file=sys.stderr, flush=True)
+                yield row
 
 
 def merged(row: Row, earlier: Row | None) -> Row:
@@ -134,7 +137,7 @@ def merged(row: Row, earlier: Row | None) -> Row:
     return dataclasses.replace(row, values=row.values | kept, forms=earlier.forms | row.forms)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main(arguments: list[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     deadline, device = time.monotonic() + 60 * options.minutes, torch.device(options.device)
     if options.isa:
@@ -146,24 +149,32 @@ def main(arguments: list[str] | None = None) -> None:
     kept = (options.keep or options.resume) and results.exists()
     earlier = json.loads(results.read_text()) if kept else {"rows": []}
     rows = {row.key: row for row in (Row(**fields) for fields in earlier["rows"])}
-    facts = (earlier["machine"] if kept and options.resume else machine(device)) | {"notes": notes}
+    facts = earlier["machine"] if kept and options.resume else machine(device)
+    notes += [note for note in facts.get("notes", []) if note.startswith("Failed")]
     choice = (options.case, options.seed, options.shapes, dict(rows) if options.resume else {})
     bench = Bench(device, peers, seconds, options.quick, *choice)
-    for row in measured(bench, options.sections or list(SECTIONS)):
-        rows[row.key] = merged(row, rows.get(row.key))
-        if rows[row.key].values != row.values and not any("earlier" in note for note in notes):
-            notes.append("Some peers' figures come from an earlier run.")
+
+    def save() -> str:
+        facts["notes"] = [*notes, *bench.failures.notes]
         content = {"machine": facts, "rows": [dataclasses.asdict(each) for each in rows.values()]}
         results.with_suffix(".part").write_text(json.dumps(content, indent=1))
         results.with_suffix(".part").replace(results)
+        tables = report.markdown(facts, list(rows.values()))
+        (options.out / "speed.md").write_text(tables, encoding="utf-8")
+        return tables
+
+    for row in measured(bench, options.sections or list(SECTIONS), options.rows):
+        rows[row.key] = merged(row, rows.get(row.key))
+        if rows[row.key].values != row.values and not any("earlier" in note for note in notes):
+            notes.append("Some peers' figures come from an earlier run.")
+        save()
         if time.monotonic() > deadline:
             notes.append(f"Stopped after {options.minutes:g} minutes.")
             break
-    tables = report.markdown(facts, list(rows.values()))
-    (options.out / "speed.md").write_text(tables, encoding="utf-8")
+    print(f"{save()}\nThe results are in {options.out}.")
     plot.draw(facts["name"], list(rows.values()), options.out / "speed.png")
-    print(f"{tables}\nThe results are in {options.out}.")
+    return int(bench.failures.ours)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import platform
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +16,14 @@ import tuckerops as tk
 from benchmarks.speed import cases, layer_cases
 from benchmarks.speed.cases import Case
 from benchmarks.speed.layer_cases import LayerCase
-from benchmarks.speed.timing import Contender, agreeing, race
+from benchmarks.speed.timing import (
+    Contender,
+    DisagreementError,
+    agreeing,
+    check_equal,
+    race,
+    replayed,
+)
 from tuckerops import _C, ops
 
 OURS, ONE_CALL = "tuckerops", "mse_backward"
@@ -56,6 +64,24 @@ class Row:
         return self.values[self.best_peer] / self.values[OURS] if self.best_peer else None
 
 
+@dataclass
+class Failures:
+    """What went wrong in a run, which goes on regardless."""
+
+    notes: list[str] = field(default_factory=list)
+    ours: bool = False  # whether tuckerops may be at fault
+
+    @contextlib.contextmanager
+    def survived(self, *what: Any, peer: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            traceback.print_exc()
+            self.ours |= not peer or isinstance(error, DisagreementError)
+            reason = f"{type(error).__name__}: {error}".splitlines()[0][:200]
+            self.notes.append(f"Failed: {', '.join(map(str, filter(None, what)))}. {reason}")
+
+
 @dataclass(frozen=True)
 class Bench:
     device: torch.device
@@ -66,6 +92,7 @@ class Bench:
     seed: int
     shapes: int
     finished: Mapping[tuple[str, str, str], Row] = field(default_factory=dict)
+    failures: Failures = field(default_factory=Failures)
 
     def cases(self, usual: Sequence[AnyCase]) -> Sequence[Any]:
         """A section's usual cases, or those of the same kinds that the command line asks for."""
@@ -79,15 +106,47 @@ class Bench:
     def row(
         self, key: tuple[str, Any, str], contenders: Sequence[Contender], tolerance: float
     ) -> Row:
-        return self.earlier(key) or self.timed_row(key, list(agreeing(contenders, tolerance)))
+        return self.earlier(key) or self.timed_row(key, self.agreeing(key, contenders, tolerance))
+
+    def agreeing(
+        self, key: tuple[str, Any, str], contenders: Sequence[Contender], tolerance: float
+    ) -> list[Contender]:
+        """The first contender, and those that run and give its answer."""
+        return list(agreeing(contenders, tolerance, functools.partial(self._attempt, key)))
 
     def timed_row(self, key: tuple[str, Any, str], contenders: Sequence[Contender]) -> Row:
-        if row := self.earlier(key):
-            return row
-        results = race(contenders, self.seconds)
-        values = {name: seconds for name, (seconds, _) in results.items()}
-        forms = {name: form for name, (_, form) in results.items() if form}
-        return Row(key[0], str(key[1]), key[2], values, forms)
+        return self.earlier(key) or _row(key, race(contenders, self.seconds))
+
+    def replayed_row(
+        self, key: tuple[str, Any, str], contenders: Sequence[Contender], tolerance: float
+    ) -> Row:
+        """Times each contender as a CUDA graph. A graph holds its memory, so they take turns."""
+        expected, best = contenders[0].once(), {}
+
+        def enter(contender: Contender) -> None:
+            # XLA records its own command buffers, so JAX's plain call is its graph replay.
+            graph = contender if "jax" in contender.name else replayed(contender)
+            check_equal(graph, expected, tolerance)
+            result = race([graph], self.seconds)[graph.name]
+            best[graph.name] = min(result, best.get(graph.name, result))
+
+        enter(contenders[0])
+        for contender in contenders[1:]:
+            with self._attempt(key, contender):
+                enter(contender)
+        return _row(key, best)
+
+    def _attempt(
+        self, key: tuple[str, Any, str], contender: Contender
+    ) -> contextlib.AbstractContextManager:
+        peer = contender.name not in (OURS, ONE_CALL, *PLANS)
+        return self.failures.survived(*key, contender.name, contender.form, peer=peer)
+
+
+def _row(key: tuple[str, Any, str], results: Mapping[str, tuple[float, str]]) -> Row:
+    values = {name: seconds for name, (seconds, _) in results.items()}
+    forms = {name: form for name, (_, form) in results.items() if form}
+    return Row(key[0], str(key[1]), key[2], values, forms)
 
 
 def parse_case(text: str) -> AnyCase:

@@ -138,10 +138,10 @@ WIDE = parsed(
     "ccp d768 n2 r3072 b256",
 )
 QUICK = parsed("tucker d3 n3 r2 b70 rk4", "pinet d2 o3 n2 r3 b70 f64")
+# Batches that people train with come first. The largest keep an eager peer to a few gigabytes.
 GPU = [
-    case.with_batch(batch)
-    for batch in (4_000_000, 600, 50_000)
-    for case in (STANDARD[1], STANDARD[3], STANDARD[4], STANDARD[5])
+    *[STANDARD[k].with_batch(batch) for batch in (8192, 600) for k in (4, 1, 3, 5)],
+    *[STANDARD[k].with_batch(b) for k, b in [(4, 10**5), (1, 10**6), (3, 300_000), (5, 10**6)]],
 ]
 
 # Keeps a random case's slowest peer to about a second, and its memory to a few gigabytes.

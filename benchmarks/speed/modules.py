@@ -8,7 +8,6 @@ from benchmarks.speed.bench import ONE_CALL, PLANS, TOLERANCES, AnyCase, Bench, 
 from benchmarks.speed.cases import GPU, STANDARD, WIDE, Case, parsed, random_cases
 from benchmarks.speed.contenders import MODES, Job
 from benchmarks.speed.layer_job import LayerJob
-from benchmarks.speed.timing import agreeing, replayed
 
 REPLAY = ", graph replay"
 TRAINING = ("forward + backward",)
@@ -27,10 +26,9 @@ SWEEP = parsed(
 
 
 def standard(bench: Bench) -> Iterator[Row]:
-    on_cpu = bench.device.type == "cpu"
-    return _against_peers(
-        bench, "modules", bench.cases(STANDARD if on_cpu else GPU), thorough=on_cpu
-    )
+    if bench.device.type == "cpu":
+        return _against_peers(bench, "modules", bench.cases(STANDARD), thorough=True)
+    return _against_peers(bench, "modules", bench.cases(GPU), modes=reversed(MODES))
 
 
 def random(bench: Bench) -> Iterator[Row]:
@@ -82,17 +80,22 @@ def _against_peers(
     modes: Iterable[str] = MODES,
     thorough: bool = False,
 ) -> Iterator[Row]:
-    on_gpu = bench.device.type == "cuda"
     for case, mode in itertools.product(cases, modes):
-        if bench.earlier((section, case, mode + REPLAY * on_gpu)):
-            continue
-        job = job_for(bench, case, MODES[mode])
-        ours = job.ours(PLANS[:2] if section == "modules" else ())
-        others = job.others() if thorough or section == "layers" else ()
-        entered = [*ours, *job.peers(thorough or section == "wide"), *others]
-        contenders = list(agreeing(entered, TOLERANCES[case.dtype]))
-        yield bench.timed_row((section, case, mode), contenders)
-        if on_gpu:
-            # XLA records its own command buffers, so JAX's plain call is its graph replay.
-            graphs = [each if "jax" in each.name else replayed(each) for each in contenders]
-            yield bench.row((section, case, mode + REPLAY), graphs, TOLERANCES[case.dtype])
+        with bench.failures.survived(section, case, mode):
+            yield from _job_rows(bench, section, case, mode, thorough)
+
+
+def _job_rows(
+    bench: Bench, section: str, case: AnyCase, mode: str, thorough: bool
+) -> Iterator[Row]:
+    on_gpu, tolerance = bench.device.type == "cuda", TOLERANCES[case.dtype]
+    if bench.earlier((section, case, mode + REPLAY * on_gpu)):
+        return
+    job = job_for(bench, case, MODES[mode])
+    ours = job.ours(PLANS[:2] if section == "modules" else ())
+    others = job.others() if thorough or section == "layers" else ()
+    entered = [*ours, *job.peers(thorough or section == "wide"), *others]
+    contenders = bench.agreeing((section, case, mode), entered, tolerance)
+    yield bench.timed_row((section, case, mode), contenders)
+    if on_gpu:
+        yield bench.replayed_row((section, case, mode + REPLAY), contenders, tolerance)

@@ -30,10 +30,11 @@ def run(bench: Bench) -> Iterator[Row]:
     truth = tk.Polynomial.from_sympy(demo.rates(*symbols), symbols)
     model = tk.TuckerNet.from_polynomial(truth, rank=3, device=bench.device)
     times = functools.partial(torch.linspace, dtype=torch.float64, device=bench.device)
+    batches = (16_384, 1) if bench.device.type == "cuda" else (1, 4096)
     with torch.no_grad():
-        starts = tk.odeint(model, times(0, 0, 1).new_tensor(demo.START), times(0, 30, 4096))
+        starts = tk.odeint(model, times(0, 0, 1).new_tensor(demo.START), times(0, 30, max(batches)))
     t = times(0, 0.1 if bench.quick else END, OUTPUTS)
-    for batch, mode in itertools.product((3,) if bench.quick else (1, 4096), MODES):
+    for batch, mode in itertools.product((3,) if bench.quick else batches, MODES):
         y0, backward = starts[:batch].clone(), MODES[mode]
         contenders = [_ours(model, y0, t, backward)]
         contenders += _peers(bench, forms.rearranged(CASE, model.weights()), y0, t, backward)

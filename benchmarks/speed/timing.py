@@ -35,28 +35,36 @@ class Contender:
         ]
 
 
+class DisagreementError(AssertionError):
+    """Two contenders gave different answers, so one of them is wrong."""
+
+
 def check_equal(contender: Contender, expected: Sequence[np.ndarray], tolerance: float) -> None:
     """Raises unless each array is within `tolerance` of the expected one, relative to its norm."""
     for got, wanted in zip(contender.once(), expected, strict=True):
         error = np.linalg.norm(got - wanted) if got.shape == wanted.shape else math.inf
         if not error <= tolerance * np.linalg.norm(wanted):
-            raise AssertionError(
+            raise DisagreementError(
                 f"{contender.name} ({contender.form}) disagrees with tuckerops: "
                 f"relative error {error / np.linalg.norm(wanted):.1e}, over {tolerance:.0e}"
             )
 
 
-def agreeing(contenders: Sequence[Contender], tolerance: float) -> Iterator[Contender]:
-    """Warms each contender up and checks it against the first. One that cannot fit drops out."""
-    expected = contenders[0].once()
-    yield contenders[0]
+def agreeing(
+    contenders: Sequence[Contender],
+    tolerance: float,
+    attempt: Callable[[Contender], contextlib.AbstractContextManager] = contextlib.nullcontext,
+) -> Iterator[Contender]:
+    """Warms each contender up and checks it against the first.
+
+    Each check runs inside `attempt(contender)`. If that swallows an error, the contender drops out.
+    """
+    expected, passed = contenders[0].once(), [contenders[0]]
     for contender in contenders[1:]:
-        try:
+        with attempt(contender):
             check_equal(contender, expected, tolerance)
-        except torch.OutOfMemoryError:
-            print(f"  {contender.name} ({contender.form}) ran out of memory")
-        else:
-            yield contender
+            passed.append(contender)
+    return iter(passed)
 
 
 def race(contenders: Sequence[Contender], seconds: float) -> dict[str, tuple[float, str]]:

@@ -13,7 +13,7 @@ from benchmarks.speed import formulations as forms
 from benchmarks.speed.bench import OURS, Bench, Row, compiled
 from benchmarks.speed.cases import STANDARD, Case, parsed
 from benchmarks.speed.formulations import TORCH, Array, Formulation, Library
-from benchmarks.speed.timing import Contender, agreeing
+from benchmarks.speed.timing import Contender
 from tuckerops.ops import losses
 
 CASES = [
@@ -40,7 +40,7 @@ def run(bench: Bench) -> Iterator[Row]:
             x, y = series[:-1], series[1:]
         # The trainers rescale their data, so the peers are checked against the loop inside them.
         entered = [_inner_loop(case, model, x, y), *_peers(bench, case, model, x, y)]
-        _, *peers = agreeing(entered, AGREEMENT)
+        _, *peers = bench.agreeing(key, entered, AGREEMENT)
         steps = PEER_STEPS if bench.quick else OUR_STEPS
         row = bench.timed_row(key, [_trainer(case, model, x, y, steps), *peers])
         times = {

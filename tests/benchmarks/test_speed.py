@@ -21,8 +21,9 @@ MACHINE |= {"float32": 1e11, "float64": 5e10, "bandwidth": 1e10}
 
 
 def test_every_section_runs(tmp_path, device, capsys):
-    main(["--quick", "--device", device.type, "--out", str(tmp_path)])
+    assert main(["--quick", "--device", device.type, "--out", str(tmp_path)]) == 0
     rows = json.loads((tmp_path / "speed.json").read_text())["rows"]
+    assert "Failed" not in (tmp_path / "speed.md").read_text(encoding="utf-8")
     assert {row["section"] for row in rows} == set(SECTIONS)
     assert all(row["values"][OURS] > 0 for row in rows)
     assert (tmp_path / "speed.md").read_text(encoding="utf-8") in capsys.readouterr().out
@@ -62,10 +63,39 @@ def test_the_peers_formulations_equal_our_models(shape):
 
 
 @pytest.mark.parametrize("wrong", [[1.0, 2.1], [1.0, np.nan], [[1.0, 2.0]]])
-def test_a_peer_with_another_answer_stops_the_run(wrong):
+def test_another_answer_is_noticed(wrong):
     pair = [Contender(OURS, lambda: [[1.0, 2.0]]), Contender("eager", lambda: [wrong])]
     with pytest.raises(AssertionError, match=r"eager.*disagrees"):
         list(agreeing(pair, 1e-3))
+
+
+def _out_of_memory():
+    raise torch.OutOfMemoryError("no room")
+
+
+@pytest.mark.parametrize(
+    ("name", "call", "status", "timed"),
+    [
+        ("jax", _out_of_memory, 0, [{OURS, "eager"}] * 2),
+        ("jax", lambda: [2.0], 1, [{OURS, "eager"}] * 2),
+        ("expand", _out_of_memory, 1, [{OURS, "eager"}] * 2),
+        (OURS, _out_of_memory, 1, []),
+    ],
+)
+def test_a_run_survives_a_failure_and_names_it(tmp_path, monkeypatch, name, call, status, timed):
+    calls = {OURS: lambda: [1.0], "eager": lambda: [1.0]} | {name: call}
+    for section in ("adam", "odeint"):
+
+        def run(settings, section=section):
+            yield settings.row(
+                (section, "a case", ""), list(map(Contender, calls, calls.values())), 0
+            )
+
+        monkeypatch.setitem(SECTIONS, section, run)
+    assert main(["adam", "odeint", "--quick", "--out", str(tmp_path)]) == status
+    rows = json.loads((tmp_path / "speed.json").read_text())["rows"]
+    assert [set(row["values"]) for row in rows] == timed
+    assert (tmp_path / "speed.md").read_text(encoding="utf-8").count("Failed: ") == 2
 
 
 def test_cases_read_back_from_their_names():
