@@ -11,13 +11,21 @@ from typing import Any
 
 CSRC = Path(__file__).resolve().parents[1]
 HEADERS = ("cuda.h", "nvrtc.h")
+SKIPPED = (
+    "warning: tuckerops is being built without its CUDA extension, because cuda.h and nvrtc.h were "
+    "not found. For a GPU, install a CUDA build of torch first, or set CUDA_HOME; with conda, "
+    "install cuda-cudart-dev and cuda-nvrtc-dev."
+)
 
 
 def header_folders() -> list[str]:
     """The folders with `HEADERS`, from NVIDIA's wheels or a toolkit; none if one is missing."""
     wheels = [folder for root in sys.path for folder in sorted(Path(root).glob("nvidia/*/include"))]
-    toolkit = os.environ.get("CUDA_HOME") or "/usr/local/cuda"
-    candidates = [*wheels, Path(toolkit, "include"), Path(sys.prefix, "include")]
+    toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")
+    conda = [Path(os.environ["CONDA_PREFIX"])] if "CONDA_PREFIX" in os.environ else []
+    candidates = wheels
+    for root in (toolkit, Path(sys.prefix), *conda):
+        candidates += [root / "include", *sorted(root.glob("targets/*/include"))]
     found = [[folder for folder in candidates if (folder / name).is_file()] for name in HEADERS]
     return list(dict.fromkeys(str(each[0]) for each in found)) if all(found) else []
 
@@ -49,12 +57,13 @@ def embed(target: Path) -> None:
 
 def extensions(compile_flags: list[str]) -> list[Any]:
     """`tuckerops._cuda` if NVIDIA's headers are at hand. Paths are relative to the project."""
+    folders = header_folders()
+    if not folders:
+        print(SKIPPED, file=sys.stderr)
+        return []
     import pybind11
     from setuptools import Extension
 
-    folders = header_folders()
-    if not folders:
-        return []
     embedded = Path("build", "generated", "kernel_source.cpp")
     embed(embedded)
     sources = [*Path("csrc/cuda").glob("*.cpp"), Path("csrc/bindings/cuda/module.cpp")]

@@ -16,6 +16,7 @@ from tuckerops import _C
 
 _EXTENSION = "tuckerops._cuda"
 _DRIVER = "libcuda.so.1"
+_OLDEST = 70  # the first architecture with __grid_constant__, and with barriers within a warp
 _REBUILD = "pip install --no-build-isolation --force-reinstall --no-deps ."
 
 
@@ -28,6 +29,21 @@ def load() -> bool:
     extension = importlib.import_module(_EXTENSION)
     _C.install_backend(True, extension.open_backend(_DRIVER, nvrtc_library(), str(cache_folder())))
     return True
+
+
+@functools.cache
+def supports(device: int) -> bool:
+    """Whether the fused kernels can run on this GPU. If not, it warns, once."""
+    if not load():
+        return False
+    architecture = importlib.import_module(_EXTENSION).architecture(_DRIVER, device)
+    if architecture < _OLDEST:
+        warnings.warn(
+            f"tuckerops runs tensors on cuda:{device} in plain PyTorch: its kernels need compute "
+            f"capability {_OLDEST / 10} or later, and this GPU has {architecture / 10}.",
+            stacklevel=2,
+        )
+    return architecture >= _OLDEST
 
 
 def facts() -> dict[str, Any]:
@@ -75,11 +91,20 @@ def _obstacle() -> str | None:
         return "its kernels are for NVIDIA GPUs, and this is a ROCm build of torch."
     if not _is_built():
         return (
-            "it was built without its CUDA extension. To build it, install a CUDA build of torch, "
+            "it was built without its CUDA extension. To build it, install a CUDA build of torch "
+            "(with conda, also cuda-cudart-dev and cuda-nvrtc-dev), "
             f"then run `{_REBUILD}` in a checkout of tuckerops."
         )
     try:
         _nvrtc_version()
     except RuntimeError as error:
-        return f"NVRTC did not load ({error}). `pip install nvidia-cuda-nvrtc` provides it."
+        return f"NVRTC did not load ({error}). `pip install {_nvrtc_package()}` provides it."
     return None
+
+
+def _nvrtc_package() -> str:
+    """The one for torch's own version of CUDA. From 13 on, its name has no suffix."""
+    if not torch.version.cuda:
+        return "nvidia-cuda-nvrtc"
+    major = int(torch.version.cuda.split(".")[0])
+    return f"nvidia-cuda-nvrtc-cu{major}" if major < 13 else f'"nvidia-cuda-nvrtc=={major}.*"'

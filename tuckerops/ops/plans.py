@@ -49,9 +49,9 @@ def runs_natively(like: Tensor) -> bool:
     """Whether the plan and this tensor's device allow a native kernel that fits any shape."""
     if forced.plan == REFERENCE:
         return False
-    if like.is_cpu or like.is_meta or (like.is_cuda and _cuda_is_loaded()):
+    if like.is_cpu or like.is_meta or (like.is_cuda and _cuda_supports(like.device.index)):
         return True
-    return _fall_back(f"there are no fused kernels for {like.device.type} tensors in this build")
+    return _fall_back(f"this build has no fused kernels for tensors on {like.device}")
 
 
 def serves(
@@ -85,8 +85,8 @@ def _fall_back(reason: str) -> bool:
 
 
 @constant_when_compiled
-def _cuda_is_loaded() -> bool:
-    return cuda.load()
+def _cuda_supports(device: int) -> bool:
+    return cuda.supports(device)
 
 
 @constant_when_compiled
