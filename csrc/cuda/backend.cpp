@@ -1,6 +1,7 @@
 #include "backend.h"
 
 #include <algorithm>
+#include <bit>
 #include <unordered_map>
 
 #include "../engine/limits.h"
@@ -34,7 +35,7 @@ class Scratch {
   }
 
  private:
-  std::pair<void**, Index> pieces_[kBlocks + 4];
+  std::pair<void**, Index> pieces_[kSummed + 3];
   int count_ = 0;
   Index bytes_ = 0;
 };
@@ -43,7 +44,6 @@ class Scratch {
 ColumnSums place_partials(const LaneLaunch& launch, int parts, Index blocks, LaneFrame& frame,
                           Scratch& scratch) {
   ColumnSums sums{};
-  Index last_block = 0;
   for (int i = 0; i <= kLoss; ++i) {
     void* const totals = i == kLoss ? launch.loss : launch.gradients[i];
     const Index rows = i == kLoss ? blocks * parts : blocks;
@@ -52,11 +52,25 @@ ColumnSums place_partials(const LaneLaunch& launch, int parts, Index blocks, Lan
       frame.partials[i] = totals;
     } else {
       scratch.request(frame.partials[i], rows * columns * byte_size(launch.dtype));
-      last_block += (columns + kWarp - 1) / kWarp;
+      sums.matrices[i] = {nullptr, totals, rows, columns, 0, 0};
     }
-    sums.matrices[i] = {nullptr, totals, rows, columns, last_block};
   }
   return sums;
+}
+
+// The sum over the outputs of the input's gradient, for the frame's samples.
+ColumnSums::Matrix input_gradient_terms(const LaneLaunch& launch, const LaneFrame& frame) {
+  const View& gx = launch.kernel == LaneKernel::SampleLoss
+                       ? static_cast<const SampleLoss::Args*>(launch.args)->gx
+                       : static_cast<const EvaluateBackward::Args*>(launch.args)->gx;
+  const Index inputs = launch.shape->inputs;
+  require(gx.item == 1 && gx.sample == inputs, "the input's gradient must be contiguous");
+  return {frame.partials[kInputGradient],
+          static_cast<char*>(gx.data) + frame.first * inputs * byte_size(launch.dtype),
+          frame.parts,
+          (frame.last - frame.first) * inputs,
+          0,
+          0};
 }
 
 class CudaBackend final : public Backend {
@@ -74,18 +88,15 @@ class CudaBackend final : public Backend {
     const Function kernel = launch.samples == 0
                                 ? Function{}
                                 : function(queue, geometry, lane_source, plan->specialisation);
-    const Index blocks =
-        blocks_per_part(*plan, launch.samples, launch.tape_rows, kernel.resident_blocks);
+    const Cuts cuts = cuts_of(*plan, launch.model_cost * launch.evaluations, kernel.resident_blocks,
+                              driver_.limits(device));
+    const Index most = std::min(launch.samples, cuts.per_launch);
+    const Index blocks = blocks_per_part(*plan, most, launch.tape_rows, kernel.resident_blocks);
 
-    LaneFrame frame{{},
-                    {},
-                    nullptr,
-                    nullptr,
-                    nullptr,
-                    launch.samples,
-                    launch.tape_rows,
-                    plan->parts,
-                    launch.shape->terms};
+    LaneFrame frame{};
+    frame.tape_rows = launch.tape_rows;
+    frame.parts = plan->parts;
+    frame.terms = launch.shape->terms;
     std::copy_n(launch.weights, kBlocks, frame.weights);
     Scratch scratch;
     ColumnSums sums = place_partials(launch, plan->parts, blocks, frame, scratch);
@@ -95,11 +106,27 @@ class CudaBackend final : public Backend {
     scratch.request(frame.totals, launch.tape_rows ? warps * plan->layout.sums * 8 : 0);
     scratch.request(frame.sums, tuning.global_sums ? warp_bytes * plan->layout.sums : 0);
     scratch.request(frame.tape, warp_bytes * launch.tape_rows * kWarp * tuning.slots);
+    if (plan->sums_input_gradient())
+      scratch.request(frame.partials[kInputGradient],
+                      most * plan->parts * launch.shape->inputs * byte_size(launch.dtype));
     const Buffer memory = scratch.allocate(host);
+    for (int i = 0; i <= kLoss; ++i) sums.matrices[i].values = frame.partials[i];
 
     void* parameters[] = {&frame, const_cast<void*>(launch.args)};
-    queue.launch(kernel, blocks * plan->parts, geometry, parameters);
-    for (int i = 0; i <= kLoss; ++i) sums.matrices[i].values = frame.partials[i];
+    for (Index heard = 0; frame.last < launch.samples; frame.first = frame.last) {
+      if (frame.first - heard >= cuts.per_wait && !host.asynchronous && !queue.capturing()) {
+        queue.wait();
+        if (host.interrupted()) return;
+        heard = frame.first;
+      }
+      frame.last = std::min(launch.samples, frame.first + most);
+      queue.launch(kernel, blocks * plan->parts, geometry, parameters);
+      if (!plan->sums_input_gradient()) continue;
+      ColumnSums alone{};
+      ColumnSums& with = frame.last == launch.samples ? sums : alone;
+      with.matrices[kInputGradient] = input_gradient_terms(launch, frame);
+      sum_columns(queue, launch.dtype, alone);
+    }
     sum_columns(queue, launch.dtype, sums);
   }
 
@@ -133,7 +160,7 @@ class CudaBackend final : public Backend {
 
   // Short enough that Ctrl-C is heard.
   Index rounds_per_launch(Host& host, const LaneLaunch& launch) override {
-    constexpr double kLaunchClocks = 3e8, kControlClocks = 2000, kClocksPerMultiplyAdd = 4;
+    constexpr double kControlClocks = 2000, kClocksPerMultiplyAdd = 4;
     constexpr Index kSamplesPerProcessor = 8 * kWarp;
     const Index waves = 1 + launch.samples / (kSamplesPerProcessor * limits(host).processors);
     const double round = kControlClocks + kMaxSlopes * kClocksPerMultiplyAdd * launch.model_cost;
@@ -169,9 +196,17 @@ class CudaBackend final : public Backend {
   }
 
   void sum_columns(const Queue& queue, Dtype dtype, ColumnSums& sums) {
-    const Index blocks = sums.matrices[kLoss].last_block, rows = sums.matrices[0].rows;
+    int warps = 4;
+    for (ColumnSums::Matrix& each : sums.matrices) {
+      const Index depth = std::min<Index>((each.rows + kRowsAtOnce - 1) / kRowsAtOnce, kWarp);
+      each.depth = static_cast<int>(std::bit_ceil(static_cast<unsigned>(depth)));
+      if (each.columns) warps = std::max(warps, each.depth);
+    }
+    const int threads = warps * kWarp;
+    Index blocks = 0;
+    for (ColumnSums::Matrix& each : sums.matrices)
+      each.last_block = blocks += (each.columns * each.depth + threads - 1) / threads;
     if (blocks == 0) return;
-    const int threads = kWarp * static_cast<int>(std::clamp<Index>(rows / 2, 1, kWarp));
     const Geometry geometry{threads, threads * static_cast<int>(sizeof(double))};
     void* parameters[] = {&sums};
     queue.launch(function(queue, geometry, column_sums_source, dtype), blocks, geometry,

@@ -95,11 +95,14 @@ bool Driver::Queue::capturing() const {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+void Driver::Queue::wait() const {
+  driver_.check(driver_.cuStreamSynchronize(stream_), "waiting for a kernel");
+}
+
 void Driver::Queue::read(void* to, const void* from, Index bytes) const {
-  constexpr const char* kDoing = "waiting for a kernel";
   driver_.check(driver_.cuMemcpyDtoHAsync(to, reinterpret_cast<CUdeviceptr>(from), bytes, stream_),
-                kDoing);
-  driver_.check(driver_.cuStreamSynchronize(stream_), kDoing);
+                "reading a kernel's results");
+  wait();
 }
 
 }  // namespace tk::cuda

@@ -40,6 +40,7 @@ class Driver {
     Function load(const std::string& image, const char* name, Geometry geometry) const;
     void launch(const Function& function, Index blocks, Geometry geometry, void** parameters) const;
     bool capturing() const;
+    void wait() const;
     // Waits for the stream.
     void read(void* to, const void* from, Index bytes) const;
 

@@ -168,28 +168,36 @@ TK_FN constexpr Layout layout_of(const Shape& shape, const Tuning& tuning, bool 
   return layout;
 }
 
-constexpr int kLoss = kBlocks;  // after the blocks, in arrays of sums
+// What is summed over a grid's blocks, after the weights' gradients.
+enum Summed : int { kLoss = kBlocks, kInputGradient, kSummed };
 
 // A lane kernel's first parameter. Block i takes part i % parts.
 struct LaneFrame {
   const void* weights[kBlocks];
-  void* partials[kBlocks + 1];  // [blocks, the part's size] for each wanted gradient, and the loss
-  void* sums;                   // [warps, Layout::sums], with Tuning::global_sums
-  void* totals;                 // [warps, Layout::sums] doubles, where there is a tape
-  void* tape;                   // [warps, tape_rows, kWarp] lane values
-  Index samples, tape_rows;
+  // [blocks, the part's size] for each wanted gradient and the loss. With kByOutput, the input's
+  // gradient is [parts, last - first, inputs].
+  void* partials[kSummed];
+  void* sums;    // [warps, Layout::sums], with Tuning::global_sums
+  void* totals;  // [warps, Layout::sums] doubles, where there is a tape
+  void* tape;    // [warps, tape_rows, kWarp] lane values
+  // This launch's samples. After the first launch of a batch, the others add to its partial sums.
+  Index first, last;
+  Index tape_rows;
   int parts;
   int terms;  // of a sensitivity solve, in all of its parts
 };
 
-// The column sums of a few matrices. A block takes kWarp columns of one of them.
+constexpr int kRowsAtOnce = 8;  // whose loads a thread has in flight
+
+// The column sums of a few matrices. A block takes some columns of one of them.
 struct ColumnSums {
   struct Matrix {
     const void* values;
     void* totals;
     Index rows, columns;
     Index last_block;  // one past the blocks that work on it
-  } matrices[kBlocks + 1];
+    int depth;         // the warps that share kWarp columns: a power of two
+  } matrices[kSummed];
 };
 
 }  // namespace tk::cuda

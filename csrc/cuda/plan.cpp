@@ -17,6 +17,8 @@ constexpr int kMostSlots = 4, kMostTangents = 4;
 constexpr int kBusyWarps = 16;      // per processor
 constexpr Index kMostTiles = 1024;  // per block, or its float sums would drift
 constexpr Index kMostScratchBytes = Index{512} << 20;
+constexpr double kUsualShareOfPeak = 0.25;
+constexpr double kCacheBytesPerProcessor = 256 << 10;  // of L2, for the terms of a sum
 
 Index factor_weights(const Shape& shape) {
   Index count = 0;
@@ -136,12 +138,14 @@ class Planner {
       --tuning_.tangents;
   }
 
-  // Outputs with weights of their own need no common work, unless the input's gradient adds them.
+  // Outputs with weights of their own need no common work.
   bool splits_outputs() const {
     const bool own_factors =
         whole_.kind == kTucker && !whole_.shared_factors && !whole_.output_rank;
     if (!(own_factors || whole_.kind == kPolynomial) || whole_.outputs == 1) return false;
-    if (solver_rows(kernel_, whole_) > 0 || (whole_.wanted & kWantsInput)) return false;
+    if (solver_rows(kernel_, whole_) > 0) return false;
+    // An expansion's guard judges the input's gradient, so it must see all of it.
+    if (whole_.expanded && (whole_.wanted & kWantsInput)) return false;
     // Blocks that write one output each waste bandwidth, which only a small batch has to spare.
     if (!gradients_)
       return !whole_.monomials && hot_weights(whole_) > kSmallModel && !keeps_busy(kWarp);
@@ -236,6 +240,22 @@ Index blocks_per_part(const LaunchPlan& plan, Index samples, Index tape_rows, In
   const Index tiles = (samples + block_samples - 1) / block_samples;
   const Index wanted = std::max(resident / plan.parts, tiles / kMostTiles);
   return std::min(tiles, std::max<Index>(1, std::min(wanted, affordable / plan.parts)));
+}
+
+Cuts cuts_of(const LaunchPlan& plan, double sample_cost, Index resident,
+             const DeviceLimits& limits) {
+  const Specialisation& kernel = plan.specialisation;
+  const Index grid =
+      std::max<Index>(1, resident / plan.parts) * plan.threads() * plan.tuning().slots;
+  const auto whole_grids = [&](double samples) {
+    return grid * static_cast<Index>(std::clamp(samples / static_cast<double>(grid), 1.0, 1e9));
+  };
+  const double rate = kUsualShareOfPeak * limits.multiply_adds(kernel.dtype) * limits.processors;
+  const Index timely = whole_grids(kLaunchClocks * rate / std::max(sample_cost, 1.0));
+  if (!plan.sums_input_gradient()) return {timely, timely};
+  const Index bytes = Index{plan.parts} * kernel.choices.inputs * byte_size(kernel.dtype);
+  const double cached = kCacheBytesPerProcessor * limits.processors / static_cast<double>(bytes);
+  return {std::min(timely, whole_grids(cached)), timely};
 }
 
 }  // namespace tk::cuda

@@ -12,6 +12,14 @@ struct DeviceLimits {
   int architecture;  // 90 for sm_90
   int processors;
   int shared_per_block, shared_per_processor;  // bytes
+
+  // The most multiply-adds that a processor does in a clock. Only data-centre cards are quick in
+  // float64.
+  int multiply_adds(Dtype dtype) const {
+    const int single = architecture <= 80 ? 64 : 128;
+    if (dtype == Dtype::kFloat32) return single;
+    return architecture % 10 == 0 && architecture <= 100 ? single / 2 : 2;
+  }
 };
 
 // Everything that one compiled lane kernel depends on.
@@ -28,6 +36,9 @@ struct LaunchPlan {
   int parts;
 
   const Tuning& tuning() const { return specialisation.tuning; }
+  bool sums_input_gradient() const {
+    return tuning().parts == kByOutput && (specialisation.choices.wanted & kWantsInput);
+  }
   int threads() const { return tuning().warps * kWarp; }
   int shared_bytes() const {
     return layout.shared(tuning()) * static_cast<int>(byte_size(specialisation.dtype));
@@ -41,6 +52,18 @@ std::optional<LaunchPlan> plan_launch(LaneKernel kernel, Dtype dtype, const Shap
 // The blocks for each part: `resident` in all, or more for a huge batch, but few enough to keep
 // their scratch memory within bounds.
 Index blocks_per_part(const LaunchPlan& plan, Index samples, Index tape_rows, Index resident);
+
+constexpr double kLaunchClocks = 3e8;
+
+// How a batch is cut, in samples. A display's watchdog kills a long launch, and Ctrl-C is heard
+// only while the host waits.
+struct Cuts {
+  Index per_launch, per_wait;
+};
+
+// `sample_cost` is in multiply-adds. No launch is smaller than `resident` blocks.
+Cuts cuts_of(const LaunchPlan& plan, double sample_cost, Index resident,
+             const DeviceLimits& limits);
 
 bool has_gradients(LaneKernel kernel);
 bool is_adaptive(LaneKernel kernel);

@@ -9,6 +9,7 @@ import threading
 import pytest
 import torch
 
+import tuckerops as tk
 from tests.cuda.cases import (
     DOUBLE,
     PAPER,
@@ -57,7 +58,9 @@ def check_loss(architecture, weights, data, plan="contract"):
     [
         (SMALL, SINGLE, 700, True, {"held": True, "parts": 1}),
         (PAPER, SINGLE, 300, False, {"held": True, "parts": 4}),
-        (PAPER, SINGLE, 2100, True, {"held": False, "slots": 2}),
+        (PAPER, SINGLE, 300, True, {"held": True, "parts": 4}),
+        (Architecture.tucker(5, 3, 3, 6), DOUBLE, 77, True, {"held": False, "parts": 3}),
+        (Architecture.tucker(4, 4, 4, 3, output_rank=4), SINGLE, 2100, True, {"slots": 2}),
         (SHARED, DOUBLE, 130, True, {"held": False}),
         (Architecture.tucker(2, 5, 4, [3, 1, 2, 2], output_rank=2), SINGLE, 4200, True, {}),
         (WIDE, SINGLE, 70, True, {"held": False}),
@@ -75,6 +78,21 @@ def test_models(gpu, extension, architecture, dtype, samples, wants_input, expec
     assert {name: plan[name] for name in expected} == expected
     x = torch.randn(gpu * samples, architecture.in_features, dtype=dtype)
     check_model(architecture, x, frozen=() if wants_input else (0,))
+
+
+def test_a_batch_of_several_launches(gpu, extension):
+    plan = extension.describe(
+        "EvaluateBackward", False, PAPER.code, 10**6, EMULATED, wants_input=True
+    )
+    check_model(PAPER, torch.randn(gpu * plan["launch_samples"] + 45, 4))
+
+
+def test_the_input_gradient_of_a_loss_is_summed_over_the_outputs():
+    model, x, y = tk.TuckerNet(4, 4, 4, 3), torch.randn(150, 4), torch.randn(150, 4)
+    tk.mse_backward(model, x.requires_grad_(), y)
+    with ops.plan("reference"):
+        (expected,) = torch.autograd.grad((model(x) - y).square().mean(), x)
+    assert_close(x.grad, expected, slack=2)
 
 
 def test_batches_that_are_empty_ragged_or_larger_than_the_grid(gpu):

@@ -29,6 +29,18 @@ def test_only_an_adaptive_solve_waits_for_the_device(emulate):
     assert controls.waits == 0
 
 
+@pytest.mark.parametrize(("capturing", "waits"), [(0, True), (1, False)])
+def test_a_long_pass_is_cut_so_that_ctrl_c_is_heard(emulate, capturing, waits):
+    # With two processors that are slow in float64, this would take over a tenth of a second.
+    controls = emulate(architecture=86, capturing=capturing)
+    growth, y0 = torch.tensor([[0, 0.5]], dtype=DOUBLE), torch.rand(1100, 1, dtype=DOUBLE)
+    problem = (Architecture.polynomial(1, 1, 1), [growth], y0, torch.tensor([0, 2.0]))
+    y = ops.runge_kutta(*problem, method="euler", substeps=20_000)
+    torch.testing.assert_close(y[1], y0 * (1 + 1 / 20_000) ** 20_000)
+    assert controls.launches > 1
+    assert (controls.waits > 0) == waits
+
+
 def test_a_large_batch_folds_a_pinet(emulate):
     controls = emulate()
     check_model(Architecture.pinet(3, 2, 3, 33), torch.randn(5000, 3))

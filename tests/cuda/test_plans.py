@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tests.cuda.devices import A100, H100, T4
+from tests.cuda.devices import A100, H100, RTX_4090, T4
 from tests.ops.cases import random_architecture
 from tuckerops.ops import Architecture
 
@@ -57,3 +57,27 @@ def test_no_thread_sums_gradients_for_long(extension, samples):
         "SampleLoss", False, Architecture.tucker(4, 4, 4, 3).code, samples, H100
     )
     assert samples / (plan["blocks"] * plan["threads"] * plan["slots"]) < 1100
+
+
+def test_the_input_gradient_leaves_the_grid_as_large(extension):
+    draw, split = random.Random(1), 0
+    for _ in range(300):
+        launch = ("EvaluateBackward", False, random_architecture(draw).code)
+        samples = draw.randint(256, 16_384)
+        plain, wanted = (
+            extension.describe(*launch, samples, H100, wants_input=each) for each in (False, True)
+        )
+        if plain:
+            assert (wanted["parts"], wanted["blocks"]) == (plain["parts"], plain["blocks"])
+            split += wanted["parts"] > 1
+    assert split > 20
+
+
+@pytest.mark.parametrize(
+    ("limits", "float64", "flops"),
+    [(H100, False, 67e12), (H100, True, 34e12), (RTX_4090, False, 83e12), (RTX_4090, True, 1.3e12)],
+)
+def test_a_launch_is_short_at_a_tenth_of_the_cards_peak(extension, limits, float64, flops):
+    launch = ("EvaluateBackward", float64, Architecture.pinet(5, 5, 4, 20).code, 10**10, limits)
+    samples = extension.describe(*launch, sample_cost=7000)["launch_samples"]
+    assert 0.1 < 2 * 7000 * samples / (flops / 10) < 1

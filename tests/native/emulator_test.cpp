@@ -18,6 +18,7 @@ int main() {
       polynomial{kPolynomial, 2, 2, 2, 0, 0, 0, 1};
   const std::vector<Scenario> all{
       evaluation({by_output, kSingle, Plan::kContract, 300}, false),
+      evaluation({by_output, kSingle, Plan::kContract, 70}, true),
       evaluation({wide, kSingle, Plan::kContract, 270}, true),
       evaluation({folded, kSingle, Plan::kContract, 2500}, false),
       adam({small, kSingle, Plan::kExpand, 1100}, 0),

@@ -7,6 +7,7 @@
 
 #include "../../cuda/backend.h"
 #include "../../cuda/compiler.h"
+#include "../../cuda/driver.h"
 #include "../../engine/limits.h"
 
 namespace py = pybind11;
@@ -28,7 +29,7 @@ Kernel named(const std::vector<std::string>& names, const std::string& name) {
 // `terms` is -1 without sensitivities, and `limits` lists the fields of DeviceLimits.
 py::object describe(const std::string& name, bool float64, const std::vector<int64_t>& architecture,
                     Index samples, const std::array<int, 4>& limits, int method, bool wants_input,
-                    bool expanded, bool folded, int terms) {
+                    bool expanded, bool folded, int terms, double sample_cost) {
   const auto kernel = named<LaneKernel>(lane_kernel_names(), name);
   Choices choices = parse_architecture(architecture);
   choices.method = method;
@@ -40,13 +41,14 @@ py::object describe(const std::string& name, bool float64, const std::vector<int
     choices.wanted = (wants_input ? kWantsInput : 0) | expanded << kCoefficients;
     for (const int block : weight_blocks(derive(choices))) choices.wanted |= 1 << block;
   }
-  const auto plan = plan_launch(kernel, dtype_of(float64), derive(choices), samples,
-                                {limits[0], limits[1], limits[2], limits[3]});
+  const DeviceLimits device{limits[0], limits[1], limits[2], limits[3]};
+  const auto plan = plan_launch(kernel, dtype_of(float64), derive(choices), samples, device);
   if (!plan) return py::none();
   const Tuning& tuning = plan->tuning();
   return py::dict("source"_a = lane_source(plan->specialisation), "threads"_a = plan->threads(),
                   "shared_bytes"_a = plan->shared_bytes(), "parts"_a = plan->parts,
                   "blocks"_a = blocks_per_part(*plan, samples, 0, limits[1]),
+                  "launch_samples"_a = cuts_of(*plan, sample_cost, limits[1], device).per_launch,
                   "slots"_a = tuning.slots, "held"_a = tuning.held != 0,
                   "global_sums"_a = tuning.global_sums != 0);
 }
@@ -85,9 +87,12 @@ PYBIND11_MODULE(_cuda, module) {
       },
       "driver"_a, "nvrtc"_a, "cache"_a);
   module.def("nvrtc_version", [](const std::string& nvrtc) { return Compiler(nvrtc).version(); });
+  module.def("architecture", [](const std::string& driver, int device) {
+    return Driver(driver).limits(device).architecture;
+  });
   module.def("describe", &describe, "kernel"_a, "float64"_a, "architecture"_a, "samples"_a,
              "limits"_a, "method"_a = 0, "wants_input"_a = false, "expanded"_a = false,
-             "folded"_a = false, "terms"_a = -1);
+             "folded"_a = false, "terms"_a = -1, "sample_cost"_a = 1);
   module.def("plain_sources", &plain_sources, "float64"_a);
   module.def("compile", &compile, "nvrtc"_a, "source"_a, "architecture"_a);
 }

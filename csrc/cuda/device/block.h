@@ -61,19 +61,19 @@ struct Block {
   TK_LANE_FN void end() const {
     constexpr int wanted = kShape.wanted;
     __syncthreads();
-    const auto total = [&](int position) TK_LAMBDA {
+    const auto write = [&](int block, Index at, int position) TK_LAMBDA {
+      Real& partial = static_cast<Real*>(frame.partials[block])[at];
       Real sum = 0;
+      if (frame.first > 0) sum = partial;
       TK_EACH(each, kWarps) sum += sums(each)[position];
-      return sum;
+      partial = sum;
     };
-    each_weight([&](const Matrices& each, int block, int size, int i, int matrix, int entry)
-                    TK_LAMBDA {
-                      if (wanted >> block & 1)
-                        static_cast<Real*>(frame.partials[block])[Index{blockIdx.x} * size + i] =
-                            total(each.sums + matrix * each.size() + entry);
-                    });
-    if (threadIdx.x == 0 && frame.partials[kLoss])
-      static_cast<Real*>(frame.partials[kLoss])[blockIdx.x] = total(0);
+    each_weight(
+        [&](const Matrices& each, int block, int size, int i, int matrix, int entry) TK_LAMBDA {
+          if (wanted >> block & 1)
+            write(block, Index{blockIdx.x} * size + i, each.sums + matrix * each.size() + entry);
+        });
+    if (threadIdx.x == 0 && frame.partials[kLoss]) write(kLoss, blockIdx.x, 0);
   }
 
  private:

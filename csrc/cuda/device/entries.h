@@ -11,9 +11,10 @@ TK_LANE_FN void run_tiles(const Block<Spec>& block, SomeLane lane,
                           const typename Spec::Kernel::Args& args) {
   constexpr int kWarps = Spec::tuning().warps;
   const Index stride = Index{gridDim.x / block.parts()} * kWarps * lane.kWarpSamples;
-  Index first = (Index{blockIdx.x / block.parts()} * kWarps + block.warp) * lane.kWarpSamples;
+  const Index warp = Index{blockIdx.x / block.parts()} * kWarps + block.warp;
+  Index first = block.frame.first + warp * lane.kWarpSamples;
   block.begin();
-  TK_ROLLED for (; first < block.frame.samples; first += stride) {
+  TK_ROLLED for (; first < block.frame.last; first += stride) {
     lane.move_to(first);
     Spec::Kernel::run(lane, args);
   }
@@ -29,7 +30,7 @@ TK_LANE_FN void run_lanes(const LaneFrame& frame, const typename Spec::Kernel::A
   if constexpr (Spec::tuning().parts == kByTangents) {
     run_tiles(block, TangentLane<Spec>(block, args.problem.y0), args);
   } else if constexpr (Spec::tuning().parts == kByOutput) {
-    run_tiles(block, Lane<Spec>(block), OneOutput<typename Spec::Real>{block.part()}(args));
+    run_tiles(block, Lane<Spec>(block), OneOutput<Spec>{block}(args));
   } else {
     run_tiles(block, Lane<Spec>(block), args);
   }
@@ -51,24 +52,32 @@ TK_LANE_FN void run_team(const typename Kernel::Args& args) {
   Kernel::template run<Real>(team, args);
 }
 
-// Each warp adds every so many rows, and the first then adds the warps' sums. It takes one double
-// of shared memory per thread.
+// Of the warps that share some columns, each adds every so many rows, and the first then adds their
+// sums. It takes one double of shared memory per thread.
 template <class Real>
 TK_LANE_FN void sum_columns(const ColumnSums& sums) {
   int which = 0;
   while (blockIdx.x >= sums.matrices[which].last_block) ++which;
   const ColumnSums::Matrix& matrix = sums.matrices[which];
-  const Index column = (matrix.last_block - 1 - blockIdx.x) * kWarp + threadIdx.x % kWarp;
-  const int warp = threadIdx.x / kWarp, warps = blockDim.x / kWarp;
+  const unsigned depth = matrix.depth, warp = threadIdx.x / kWarp, level = warp & (depth - 1);
+  const Index column = (matrix.last_block - 1 - blockIdx.x) * (blockDim.x / depth) +
+                       warp / depth * kWarp + threadIdx.x % kWarp;
   const Index rows = column < matrix.columns ? matrix.rows : 0;
   double sum = 0;
-  _Pragma("unroll 8") for (Index row = warp; row < rows; row += warps) sum +=
-      static_cast<const Real*>(matrix.values)[row * matrix.columns + column];
-  double* by_thread = reinterpret_cast<double*>(tk_shared);
-  by_thread[threadIdx.x] = sum;
+  TK_ROLLED for (Index first = level; first < rows; first += kRowsAtOnce * depth) {
+    Real values[kRowsAtOnce];
+    TK_EACH(i, kRowsAtOnce) {
+      const Index row = first + i * depth;
+      values[i] =
+          row < rows ? static_cast<const Real*>(matrix.values)[row * matrix.columns + column] : 0;
+    }
+    TK_EACH(i, kRowsAtOnce) sum += values[i];
+  }
+  double* by_thread = reinterpret_cast<double*>(tk_shared) + threadIdx.x;
+  *by_thread = sum;
   __syncthreads();
-  if (warp > 0 || column >= matrix.columns) return;
-  for (int other = 1; other < warps; ++other) sum += by_thread[other * kWarp + threadIdx.x];
+  if (level > 0 || column >= matrix.columns) return;
+  for (unsigned other = 1; other < depth; ++other) sum += by_thread[other * kWarp];
   static_cast<Real*>(matrix.totals)[column] = static_cast<Real>(sum);
 }
 

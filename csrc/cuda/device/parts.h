@@ -6,24 +6,36 @@
 
 namespace tk::cuda {
 
-// With kByOutput a block runs a model of one output, so its views start at that output.
-template <class Real>
+// With kByOutput a block runs a model of one output, so its views start at that output. What it
+// finds of the input's gradient is one term of a sum over the outputs.
+template <class Spec>
 struct OneOutput {
-  int output;
+  using Real = typename Spec::Real;
+  const Block<Spec>& block;
 
-  TK_LANE_FN View operator()(View view) const {
-    if (view.data) view.data = &view.at<Real>(0, 0, output);
-    return view;
-  }
   TK_LANE_FN Evaluate::Args operator()(const Evaluate::Args& args) const {
-    return {args.x, (*this)(args.y)};
+    return {args.x, own_output(args.y)};
   }
   TK_LANE_FN EvaluateBackward::Args operator()(const EvaluateBackward::Args& args) const {
-    return {args.x, (*this)(args.gy), args.gx};
+    return {args.x, own_output(args.gy), own_term()};
   }
   TK_LANE_FN SampleLoss::Args operator()(const SampleLoss::Args& args) const {
-    const Targets& targets = args.targets;
-    return {args.x, args.gx, {(*this)(targets.values), (*this)(targets.scale), targets.factor}};
+    const Targets& all = args.targets;
+    return {args.x, own_term(), {own_output(all.values), own_output(all.scale), all.factor}};
+  }
+
+  TK_LANE_FN View own_output(View view) const {
+    if (view.data) view.data = &view.at<Real>(0, 0, block.part());
+    return view;
+  }
+
+  TK_LANE_FN View own_term() const {
+    constexpr Shape shape = Block<Spec>::shape();
+    if constexpr (!(shape.wanted & kWantsInput)) return {};
+    const LaneFrame& frame = block.frame;
+    const Index row = block.part() * (frame.last - frame.first) - frame.first;
+    Real* const terms = static_cast<Real*>(frame.partials[kInputGradient]);
+    return {terms + row * shape.inputs, 0, shape.inputs, 1};
   }
 };
 
