@@ -12,6 +12,7 @@ import tuckerops as tk
 from tests.pytorch.cases import MODELS, OurOps
 
 MAKERS = MODELS | {
+    "bilinear": lambda: tk.Bilinear(3, 4, 2),
     "full": lambda: tk.Multilinear([3, 4, 2], 2),
     "factors": lambda: tk.Multilinear([3, 4], 5, (3, 2, 3), bias=True),
     "inputs only": lambda: tk.Multilinear([3, 4], 2, (2, 3), bias=True),
@@ -22,7 +23,7 @@ MAKERS = MODELS | {
 
 def problem(name, batch=(9,), device="cpu"):
     model = MAKERS[name]().to(device, torch.float64)
-    sizes = model.in_features if isinstance(model, tk.Multilinear) else [model.in_features]
+    sizes = (3, 4) if name == "bilinear" else torch.tensor(model.in_features).view(-1).tolist()
     *inputs, y = [
         torch.randn(*batch, size, device=device, dtype=torch.float64)
         for size in (*sizes, model.out_features)
@@ -52,7 +53,7 @@ def test_it_adds_the_gradients_of_the_loss(name, batch, device):
     assert_close(*outcomes(*problem(name, batch, device), calls=2))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MAKERS)
 def test_it_is_one_native_call(name):
     model, inputs, y = problem(name)
     with OurOps() as recorded:

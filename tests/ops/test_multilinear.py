@@ -10,7 +10,8 @@ import torch
 import tuckerops as tk
 from tests.ops.comparison import TOLERANCES, check, results, threads
 from tuckerops.ops import multilinear
-from tuckerops.ops.multilinear import apply_layer
+from tuckerops.ops.multilinear import composed_layer
+from tuckerops.ops.multilinear_layer import fused_layer
 
 
 def einsum(core, *vectors):
@@ -84,7 +85,9 @@ def test_layers_with_factors_and_a_bias(instruction_set, dtype):
 
         def fused(*given, modes=modes, shapes=shapes):
             weights = iter(given[modes:])
-            return apply_layer(given[:modes], [shape and next(weights) for shape in shapes])
+            inputs, held = given[:modes], [shape and next(weights) for shape in shapes]
+            y = fused_layer(inputs, [x.shape[-1] for x in inputs], held)
+            return composed_layer(inputs, held) if y is None else y
 
         check(fused, tk.plan("reference")(fused), tensors)
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from tuckerops.ops.multilinear import apply_layer
+from tuckerops.ops.multilinear import composed_layer
+from tuckerops.ops.multilinear_layer import fused_layer
 from tuckerops.ops.precision import linear_dtype
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -20,12 +21,31 @@ class Bilinear(nn.Bilinear):
     """
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
-        weight, bias = self.weight, self.bias
-        if not torch.jit.is_scripting():  # noqa: SIM102, as TorchScript skips only a bare test
-            if _can_fuse(input1, input2, weight, bias):
-                return apply_layer((input1, input2), (weight, None, None, None, bias))
+        if not torch.jit.is_scripting():
+            y = self._fused(input1, input2)
+            if y is not None:
+                return y
         # PyTorch raises its own error, or serves the call in a way that the kernels cannot.
-        return nn.functional.bilinear(input1, input2, weight, bias)
+        return nn.functional.bilinear(input1, input2, self.weight, self.bias)
+
+    def slots(self) -> list[Any]:
+        """The weights as `Multilinear.slots` has them."""
+        # getattr costs a microsecond a weight; only parametrized or pruned weights need it.
+        own = self._parameters
+        if "weight" in own and "bias" in own:
+            return [own["weight"], None, None, None, own["bias"]]
+        return [self.weight, None, None, None, self.bias]
+
+    def _fused(self, input1: Tensor, input2: Tensor) -> Tensor | None:
+        if torch.jit.is_tracing() or not (
+            isinstance(input1, Tensor) and isinstance(input2, Tensor)
+        ):
+            return None
+        inputs, weights = (input1, input2), self.slots()
+        y = fused_layer(inputs, weights[0].shape[1:], weights)
+        if y is None and _is_valid(input1, input2, weights[0], weights[-1]):
+            return composed_layer(inputs, weights)
+        return y
 
     def config(self) -> dict[str, Any]:
         """Constructor arguments, in plain JSON types, for a layer of the same shape."""
@@ -53,9 +73,7 @@ def accelerate(module: Module) -> Module:
     return module
 
 
-def _can_fuse(input1: Any, input2: Any, weight: Tensor, bias: Tensor | None) -> bool:
-    if not (isinstance(input1, Tensor) and isinstance(input2, Tensor)) or torch.jit.is_tracing():
-        return False
+def _is_valid(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     device, dtype = weight.device, linear_dtype(weight)
     for name, tensor in (("input1", input1), ("input2", input2), ("bias", bias)):
         if tensor is None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tuckerops.nn.base import PolynomialModule
+from tuckerops.nn.bilinear import Bilinear
 from tuckerops.nn.multilinear import Multilinear
 from tuckerops.ops import plans
 from tuckerops.ops.multilinear_layer import operands
@@ -26,9 +27,9 @@ _layer_mse = unwrapped(torch.ops.tuckerops.multilinear_layer_mse.default)
 def mse_backward(model: nn.Module, x: Tensor | Sequence[Tensor], y: Tensor) -> Tensor:
     """Does `mse_loss(model(x), y).backward()` and returns the loss, which has no graph.
 
-    For a TuckerNet, PiNet, PolyNet or Multilinear this is one native call, several times faster on
-    small batches. Any other module, and one with hooks or a `forward` of its own, goes through
-    autograd. Either way gradients are added to `.grad`, and flow on to whatever made `x`.
+    For this package's models and layers it is one native call, several times faster on small
+    batches. Any other module, and one with hooks or a `forward` of its own, goes through autograd.
+    Either way gradients are added to `.grad`, and flow on to whatever made `x`.
 
     Args:
         x: the input, or a tuple of them for a layer that takes several.
@@ -67,40 +68,36 @@ def _is_plain(model: nn.Module, y: Tensor) -> bool:
 def _polynomial(model: PolynomialModule, inputs: Sequence[Any], y: Tensor) -> Tensor | None:
     if len(inputs) != 1 or not isinstance(x := inputs[0], Tensor):
         return None
-    architecture, shape = model.architecture, y.shape
+    architecture, tensors = model.architecture, [x, *model._held_weights()]
+    *batch, outputs = y.shape or (0,)
     if (
-        not shape
-        or shape[-1] != architecture.out_features
-        or x.shape != (*shape[:-1], architecture.in_features)
-        or not _alike(y, (tensors := [x, *model.weights()])[:2])
+        outputs != architecture.out_features
+        or x.shape != (*batch, architecture.in_features)
+        or not x.dtype == y.dtype == tensors[1].dtype
+        or not x.device == y.device == tensors[1].device
         or not plans.serves(architecture, x, "sample_loss")
     ):
         return None
     return _run(_evaluate_mse, tensors, y, architecture.code, plans.forced.plan)
 
 
-def _multilinear(model: Multilinear, inputs: Sequence[Any], y: Tensor) -> Tensor | None:
+def _multilinear(model: Bilinear | Multilinear, inputs: Sequence[Any], y: Tensor) -> Tensor | None:
     weights = model.slots()
-    model.check_inputs(inputs, weights[1] if weights[0] is None else weights[0])
-    found = operands(inputs, weights)
+    sizes = model.in_features if isinstance(model, Multilinear) else weights[0].shape[1:]
+    found = operands(inputs, sizes, weights)
     if found is None or y.shape != (*inputs[0].shape[:-1], model.out_features):
         return None
     tensors, slots = found
-    return _run(_layer_mse, tensors, y, len(inputs), slots) if _alike(y, tensors) else None
+    if y.dtype != tensors[0].dtype or not y.is_cpu:
+        return None
+    return _run(_layer_mse, tensors, y, len(inputs), slots)
 
 
 _FUSED: dict[Any, Callable[..., Tensor | None]] = {
     PolynomialModule.forward: _polynomial,
+    Bilinear.forward: _multilinear,
     Multilinear.forward: _multilinear,
 }
-
-
-def _alike(y: Tensor, tensors: Sequence[Tensor]) -> bool:
-    dtype, device = y.dtype, y.device
-    for tensor in tensors:  # noqa: SIM110, as a generator takes longer
-        if tensor.dtype != dtype or tensor.device != device:
-            return False
-    return True
 
 
 def _run(op: Any, tensors: Sequence[Tensor], y: Tensor, *options: Any) -> Tensor:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from tuckerops.nn.base import Device
 from tuckerops.ops.architecture import LIMITS, checked_size
-from tuckerops.ops.multilinear import apply_layer
+from tuckerops.ops.multilinear import composed_layer
+from tuckerops.ops.multilinear_layer import fused_layer
 from tuckerops.ops.precision import linear_dtype
 
 FORMS = ("tucker", "cp")
@@ -74,8 +75,10 @@ class Multilinear(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         weights = self.slots()
-        self.check_inputs(inputs, weights[1] if weights[0] is None else weights[0])
-        return apply_layer(inputs, weights)
+        if (y := fused_layer(inputs, self.in_features, weights)) is not None:
+            return y
+        self._check_inputs(inputs, weights[1] if weights[0] is None else weights[0])
+        return composed_layer(inputs, weights)
 
     @property
     def factors(self) -> list[Tensor | None]:
@@ -155,7 +158,7 @@ class Multilinear(nn.Module):
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.config().items())
 
-    def check_inputs(self, inputs: Sequence[Any], weight: Tensor) -> None:
+    def _check_inputs(self, inputs: Sequence[Any], weight: Tensor) -> None:
         if len(inputs) != len(self.in_features):
             raise TypeError(f"this layer takes {len(self.in_features)} inputs, got {len(inputs)}")
         for k, (x, size) in enumerate(zip(inputs, self.in_features, strict=True)):

@@ -60,10 +60,9 @@ def multilinear(core: Tensor, *vectors: Tensor) -> Tensor:
     return _contract(tensors)
 
 
-def apply_layer(inputs: Tensors, weights: Sequence[Tensor | None]) -> Tensor:
-    """A multilinear layer on inputs that fit it. `multilinear_layer` describes the weights."""
-    y = fused_layer(inputs, weights)
-    return reference.layer(inputs, weights, multilinear) if y is None else y
+def composed_layer(inputs: Tensors, weights: Sequence[Tensor | None]) -> Tensor:
+    """A layer on checked inputs that `fused_layer` cannot serve: factors, then `multilinear`."""
+    return reference.layer(inputs, weights, multilinear)
 
 
 def _contract(tensors: Tensors) -> Tensor:
@@ -73,7 +72,7 @@ def _contract(tensors: Tensors) -> Tensor:
         last = (vectors[-2][..., :, None] * vectors[-1][..., None, :]).flatten(-2)
         return _contract([core.flatten(-2), *vectors[:-2], last])
     if core.shape[0] <= _FEW_OUTPUTS:
-        y = fused_layer(vectors, [core, *[None] * (len(vectors) + 2)])
+        y = fused_layer(vectors, core.shape[1:], [core, *[None] * (len(vectors) + 2)])
         if y is not None:
             return y
     fused = (core.is_cpu or core.is_cuda) and plans.forced.plan != plans.REFERENCE

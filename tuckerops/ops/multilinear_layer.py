@@ -8,14 +8,17 @@ are set in `slots`.
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from tuckerops import _C
 from tuckerops.ops import plans
 from tuckerops.ops.architecture import LIMITS
-from tuckerops.ops.precision import HALF, linear_dtype, without_autocast
+from tuckerops.ops.precision import FULL, HALF, linear_dtype, without_autocast
 from tuckerops.ops.reference import multilinear as reference
 from tuckerops.ops.wiring import Axes, FusedOp, Tensors, kept_like, mapped_first, needs_gradient
+
+_MOST_MODES, _MOST_WEIGHTS = LIMITS["degree"], LIMITS["layer_weights"]
 
 
 @without_autocast
@@ -46,32 +49,42 @@ def _fold(op: FusedOp, size: int, axes: Axes, tensors: Tensors, modes: int, *opt
 _LAYER = FusedOp("multilinear_layer", _reference, _fake, fold=_fold)
 
 
-def operands(inputs: Tensors, weights: Sequence[Tensor | None]) -> tuple[list[Tensor], int] | None:
+def operands(
+    inputs: Sequence[Any], features: Sequence[int], weights: Sequence[Tensor | None]
+) -> tuple[list[Tensor], int] | None:
     """The op's tensors and slots, or None if it cannot serve this call.
 
-    The caller has checked that the sizes, devices and dtypes agree.
+    That includes every wrong input, so a layer needs its slower checks only after a None.
     """
-    first = inputs[0]
-    if not first.is_cpu or plans.forced.plan == plans.REFERENCE or len(inputs) > LIMITS["degree"]:
+    if len(inputs) != len(features) or len(inputs) > _MOST_MODES:
         return None
-    batch = first.shape[:-1]
-    for x in inputs[1:]:
-        if x.shape[:-1] != batch:
+    if plans.forced.plan == plans.REFERENCE or not isinstance(inputs[0], Tensor):
+        return None
+    *batch, _ = inputs[0].shape or (0,)
+    for x, size in zip(inputs, features, strict=True):
+        if not isinstance(x, Tensor) or x.shape != (*batch, size):
             return None
     tensors, slots = [*inputs], 0
     for slot, weight in enumerate(weights):
         if weight is not None:
-            if not 0 < weight.numel() <= LIMITS["layer_weights"]:
+            if not 0 < weight.numel() <= _MOST_WEIGHTS:
                 return None
             tensors.append(weight)
             slots |= 1 << slot
-    dtype = linear_dtype(first)
-    return [each if each.dtype == dtype else each.to(dtype) for each in tensors], slots
+    if torch.is_autocast_enabled("cpu") and tensors[0].is_cpu:
+        tensors = [each.to(linear_dtype(each)) for each in tensors]
+    dtype = tensors[0].dtype
+    for each in tensors:
+        if each.dtype != dtype or not each.is_cpu:
+            return None
+    return (tensors, slots) if dtype in FULL or dtype in HALF else None
 
 
-def fused_layer(inputs: Tensors, weights: Sequence[Tensor | None]) -> Tensor | None:
+def fused_layer(
+    inputs: Sequence[Any], features: Sequence[int], weights: Sequence[Tensor | None]
+) -> Tensor | None:
     """The layer's output, or None if `operands` says so."""
-    found = operands(inputs, weights)
+    found = operands(inputs, features, weights)
     if found is None:
         return None
     tensors, slots = found

@@ -19,7 +19,11 @@ def unwrapped(op: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`function.apply` without its 4 µs of Python. The caller must `unwrap_if_dead` each tensor."""
+    """`function.apply` without PyTorch's 6 µs of Python around its two passes.
+
+    The caller must `unwrap_if_dead` each tensor.
+    """
+    vars(function)["_backward_cls"].apply = function.backward
     return torch._C._FunctionBase.__dict__["apply"].__get__(None, function)
 
 

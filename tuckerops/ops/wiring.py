@@ -103,7 +103,9 @@ class FusedOp:
                     return self.reference(tensors, *options)
             for tensor in tensors:
                 if tensor.requires_grad:
-                    return _apply((self, options), *map(unwrap_if_dead, tensors))
+                    others: list[Tensor] = []
+                    first = _apply((self, options, others), *map(unwrap_if_dead, tensors))
+                    return (first, *others) if others else first
         with below_autograd():
             return self._run(tensors, *options)
 
@@ -158,23 +160,21 @@ def _with_tangent(results: Any) -> Any:
 
 class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[FusedOp, tuple[Any, ...]], *tensors: Tensor) -> Any:
-        op, options = ctx.call = call
+    def forward(ctx: Any, call: tuple[FusedOp, Any, list[Tensor]], *tensors: Tensor) -> Tensor:
+        """Results after the first go into the call's list, so autograd spends no time on them."""
+        op, options, others = call
+        ctx.call = op, options
         with below_autograd():
-            results = op._run(tensors, *options)
-        if type(results) is tuple:
-            ctx.mark_non_differentiable(*results[1:])
-            ctx.set_materialize_grads(False)
-            tensors += results[1:]
-        ctx.save_for_backward(*tensors)
-        return results
+            result = op._run(tensors, *options)
+        if type(result) is tuple:
+            result, *others[:] = result
+        ctx.save_for_backward(*tensors, *others)
+        return result
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None, *_: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         op, options = ctx.call
         needed = ctx.needs_input_grad
-        if gradient is None:
-            return (None,) * len(needed)
         wanted, unwanted = _selection(needed)
         if torch.is_grad_enabled() or transformed() or is_batched(gradient):
             found = _reference_gradients(op, options, ctx.saved_tensors, gradient, needed[1:])
