@@ -43,7 +43,7 @@ inline Tensors bind_gradients(Call& call, const Tensors& tensors, size_t first, 
   gx = {};
   if (wanted & 1)
     gx = fresh_view(gradients.emplace_back(call.empty(sizes_of(tensors[0]))), 0, items);
-  const std::vector<int> blocks = weight_blocks(derive(model.choices));
+  const std::vector<int> blocks = weight_blocks(model.choices);
   for (size_t i = 0; i < blocks.size(); ++i)
     if (wanted >> (first + i) & 1)
       model.gradients[blocks[i]] =

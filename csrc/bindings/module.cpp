@@ -33,6 +33,23 @@ py::dict limits() {
                   "layer_weights"_a = cpu::wide::kMaxLayerWeights, "kept"_a = cpu::wide::kMaxKept);
 }
 
+std::vector<std::string> kinds() {
+  std::vector<std::string> names;
+  for (int kind = 0; kind < kKinds; ++kind)
+    with_traits(kind, [&](auto traits) { names.emplace_back(traits.kName); });
+  return names;
+}
+
+// Pairs of a name and a shape, also for a model with too many weights.
+py::tuple weight_shapes(const Sizes& architecture) {
+  py::list shapes;
+  each_weight(parse_choices(architecture), [&](const char* name, int, const Axes& axes) {
+    shapes.append(
+        py::make_tuple(name, py::tuple(py::cast(Sizes(axes.size, axes.size + axes.count)))));
+  });
+  return shapes;
+}
+
 py::dict tableaus() {
   using py::literals::operator""_a;
   py::dict all;
@@ -68,8 +85,7 @@ bool serves(int device, bool float64, const Sizes& architecture, const std::stri
   const auto fits = [&](LaneKernel kernel, bool gradients) {
     choices.wanted = 0;
     if (gradients)
-      for (const int block : weight_blocks(derive(choices)))
-        choices.wanted |= 1 << block | kWantsInput;
+      for (const int block : weight_blocks(choices)) choices.wanted |= 1 << block | kWantsInput;
     return backend && backend->serves(device, kernel, float64 ? Dtype::kFloat64 : Dtype::kFloat32,
                                       derive(choices));
   };
@@ -91,6 +107,8 @@ bool serves(int device, bool float64, const Sizes& architecture, const std::stri
 PYBIND11_MODULE(_C, module) {
   using namespace tk;
   module.def("limits", &bindings::limits);
+  module.def("kinds", &bindings::kinds);
+  module.def("weight_shapes", &bindings::weight_shapes);
   module.def("tableaus", &bindings::tableaus);
   module.def("kept_rows", [](const bindings::Sizes& architecture) {
     return cpu::wide::kept_rows(derive(parse_architecture(architecture)));

@@ -1,7 +1,6 @@
 // The fused loss and Adam, on one flat vector of weights.
 //
-// Where substeps is 0, `data` is x, targets and scale, or the four tensors of a Quadratic.
-// Otherwise it is y0, targets, scale, t and, if the model has inputs, their segments.
+// `kind` says what `data` is, as in ops/training_data.py. Only windows use `method` and `substeps`.
 #include <tuple>
 
 #include "model.h"
@@ -9,7 +8,37 @@
 namespace tk::bindings {
 namespace {
 
+enum DataKind : int { kSamples, kWindows, kQuadratic };
+
+Index count_of(const Tensor& x) {
+  require(x.dim() == 2 && x.size(0) > 0, "the training data must have at least one sample");
+  return x.size(0);
+}
+
+Samples bind_samples(Call& call, const Choices& choices, const Tensors& data) {
+  require(data.size() == 3, "samples are x, targets and scale");
+  const Index count = count_of(data[0]);
+  return {call.rows("x", data[0], count, choices.inputs),
+          call.view("y", data[1], 1, count, choices.outputs),
+          call.view("scale", data[2], 1, count, choices.outputs), count};
+}
+
+Windows bind_windows(Call& call, Choices& choices, const Tensors& data, int64_t method,
+                     int64_t substeps) {
+  require(data.size() == 4u + (choices.inputs > choices.outputs),
+          "windows are y0, targets, scale, t and, if the model has inputs, their segments");
+  const Index count = count_of(data[0]);
+  const auto problem =
+      bind_problem(call, choices, method, data[0], data[3], data.size() > 4 ? &data[4] : nullptr)
+          .problem;
+  require(problem.intervals > 0, "a window needs at least two times");
+  check_substeps(problem, substeps);
+  return {problem, substeps, call.view("y", data[1], problem.intervals, count, choices.outputs),
+          call.view("scale", data[2], problem.intervals, count, choices.outputs), count};
+}
+
 Quadratic bind_quadratic(Call& call, const Choices& choices, const Tensors& data) {
+  require(data.size() == 4, "a quadratic is its anchor, slope, curvature and value");
   require(monomials_of(choices) * choices.outputs <= kMaxWeights &&
               monomials_of(choices) <= kMaxMonomials,
           "this model has too many monomials");
@@ -20,37 +49,23 @@ Quadratic bind_quadratic(Call& call, const Choices& choices, const Tensors& data
           call.input("the value", data[3], 1)};
 }
 
-TrainingSet bind_training_set(Call& call, Choices& choices, const Tensors& data, int64_t method,
-                              int64_t substeps) {
-  if (substeps == 0 && data.size() == 4)
-    return {{}, 0, {}, {}, 1, bind_quadratic(call, choices, data)};
-  require(data.size() >= (substeps ? 4u : 3u), "the training data is incomplete");
-  require(data[0].dim() == 2 && data[0].size(0) > 0,
-          "the training data must have at least one sample");
-  TrainingSet set{{}, substeps, {}, {}, data[0].size(0), {}};
-  if (substeps) {
-    set.problem =
-        bind_problem(call, choices, method, data[0], data[3], data.size() > 4 ? &data[4] : nullptr)
-            .problem;
-    require(set.problem.intervals > 0, "a window needs at least two times");
-    check_substeps(set.problem, substeps);
-  } else {
-    set.problem.y0 = call.rows("x", data[0], set.samples, choices.inputs);
-  }
-  const Index steps = substeps ? set.problem.intervals : 1;
-  set.targets = call.view("y", data[1], steps, set.samples, choices.outputs);
-  set.scale = call.view("scale", data[2], steps, set.samples, choices.outputs);
-  return set;
+TrainingSet bind_training_set(Call& call, Choices& choices, int64_t kind, const Tensors& data,
+                              int64_t method, int64_t substeps) {
+  if (kind == kSamples) return bind_samples(call, choices, data);
+  if (kind == kWindows) return bind_windows(call, choices, data, method, substeps);
+  if (kind == kQuadratic) return bind_quadratic(call, choices, data);
+  refuse("there is no kind of training data with the number ", kind);
 }
 
-std::tuple<Tensor, Tensor> loss_and_gradient_op(Tensor weights, Tensors data, Sizes architecture,
-                                                int64_t plan, int64_t method, int64_t substeps) {
+std::tuple<Tensor, Tensor> loss_and_gradient_op(Tensor weights, int64_t kind, Tensors data,
+                                                Sizes architecture, int64_t plan, int64_t method,
+                                                int64_t substeps) {
   Call call(weights);
   BoundModel model = unbound_model(architecture, plan);
   const Shape shape = derive(model.choices);
   point_into(call.context(), shape, call.input("the weights", weights, weight_count(shape)),
              model.weights);
-  const TrainingSet set = bind_training_set(call, model.choices, data, method, substeps);
+  const TrainingSet set = bind_training_set(call, model.choices, kind, data, method, substeps);
   const Tensor loss = call.empty({}), gradient = call.empty({weight_count(shape)});
   point_into(call.context(), shape, gradient.mutable_data_ptr(), model.gradients);
   loss_and_gradient(call.context(), model, set, loss.mutable_data_ptr());
@@ -58,16 +73,17 @@ std::tuple<Tensor, Tensor> loss_and_gradient_op(Tensor weights, Tensors data, Si
 }
 
 // Takes one step per entry of `rates`, and returns the loss before each.
-Tensor adam_steps_op(Tensor vectors, Tensor scalars, Tensor rates, Tensors data, Sizes architecture,
-                     int64_t plan, int64_t method, int64_t substeps, int64_t batch_size,
-                     int64_t first_batch, double beta1, double beta2, double epsilon) {
+Tensor adam_steps_op(Tensor vectors, Tensor scalars, Tensor rates, int64_t kind, Tensors data,
+                     Sizes architecture, int64_t plan, int64_t method, int64_t substeps,
+                     int64_t batch_size, int64_t first_batch, double beta1, double beta2,
+                     double epsilon) {
   Call call(vectors);
   BoundModel model = unbound_model(architecture, plan);
   const Shape shape = derive(model.choices);
   const Index size = weight_count(shape), steps = rates.numel();
-  const TrainingSet set = bind_training_set(call, model.choices, data, method, substeps);
-  require(batch_size >= 1 && first_batch >= 0,
-          "batch_size must be positive, and first_batch not negative");
+  const TrainingSet set = bind_training_set(call, model.choices, kind, data, method, substeps);
+  require(batch_size >= 1 && 0 <= first_batch && first_batch <= Index{1} << 62,
+          "batch_size must be positive, and first_batch between 0 and 2^62");
   const Tensor losses = call.empty({steps});
   const Buffer gradient = call.context().reals(size);
   const AdamUpdate::Args update{
@@ -83,9 +99,7 @@ Tensor adam_steps_op(Tensor vectors, Tensor scalars, Tensor rates, Tensors data,
       epsilon};
   point_into(call.context(), shape, update.vectors, model.weights);
   point_into(call.context(), shape, gradient.get(), model.gradients);
-  const Index batch = lesser<Index>(batch_size, set.samples);
-  adam_steps(call.context(), model, set,
-             {update, steps, batch, first_batch % ((set.samples + batch - 1) / batch)});
+  adam_steps(call.context(), model, set, {update, steps, batch_size, first_batch});
   return losses;
 }
 
@@ -98,10 +112,12 @@ void implement(torch::stable::detail::StableLibrary& library) {
 
 STABLE_TORCH_LIBRARY_FRAGMENT(tuckerops, library) {
   library.def(
-      "loss_and_gradient(Tensor weights, Tensor[] data, int[] architecture, int plan, int method, "
+      "loss_and_gradient(Tensor weights, int kind, Tensor[] data, int[] architecture, int plan, "
+      "int method, "
       "int substeps) -> (Tensor, Tensor)");
   library.def(
-      "adam_steps(Tensor(a!) vectors, Tensor(b!) scalars, Tensor rates, Tensor[] data, int[] "
+      "adam_steps(Tensor(a!) vectors, Tensor(b!) scalars, Tensor rates, int kind, Tensor[] data, "
+      "int[] "
       "architecture, int plan, int method, int substeps, int batch_size, int first_batch, float "
       "beta1, float beta2, float epsilon) -> Tensor");
 }

@@ -10,6 +10,7 @@ template <class Kernel, class Real>
 TK_STAGE void run_share(const LaneLaunch& launch, Share& share, Stack& stack) {
   using Wide = Lane<Real, kWideVectors>;
   using Narrow = Lane<Real, 1>;
+  static_assert(KernelLane<Wide> && KernelLane<Narrow>);
   const auto& args = *static_cast<const typename Kernel::Args*>(launch.args);
   Worker<Real> worker(launch, share, stack);
   // A small model's time goes on its loops, which a second narrow lane would run again.

@@ -2,7 +2,7 @@
 // weights and gradient sums, and what it is passed.
 #pragma once
 
-#include "../kernels/shape.h"
+#include "../kernels/models/list.h"
 
 namespace tk::cuda {
 
@@ -78,29 +78,28 @@ struct Layout {
 TK_FN constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
 TK_FN constexpr int round_up(int a, int b) { return divide_up(a, b) * b; }
 
-// The maps that kernels/models/ applies. A new model adds its blocks here.
+// A block's matrices. There are none if it is unused, or holds the biases of another block's.
 TK_FN constexpr Matrices matrices_of(const Shape& shape, int block) {
-  const auto of = [&](int rows, int columns, int bias_block = kNoBlock) {
-    const Index size = shape.block_size[block];
-    const int count = size ? static_cast<int>(size / (Index{rows} * columns)) : 0;
-    return Matrices{count, rows, columns, bias_block, 0, 0, -1, false, {}};
+  Matrices found{0, 0, 0, kNoBlock, 0, 0, -1, false, {}};
+  const int size = static_cast<int>(shape.block_size[block]);
+  const auto visit = [&](const Map& map) {
+    if (map.block == block && size)
+      found = {size / (map.rows * map.columns),
+               map.rows,
+               map.columns,
+               map.bias_block,
+               0,
+               0,
+               -1,
+               false,
+               {}};
   };
-  const int width = shape.rank[0];
-  if (block == kCoefficients) return of(shape.outputs, shape.monomials);
-  if (block > kCoefficients) return of(static_cast<int>(shape.block_size[block]), 1);
-  if (shape.kind == kTucker) {
-    if (block == kCore) return of(shape.core_rows, shape.core_columns);
-    if (block == kFactors)
-      return of(shape.total_rank, shape.inputs, shape.bias ? kFactorBias : kNoBlock);
-    if (block == kOutput) return of(shape.outputs, shape.output_rank);
-  } else if (shape.kind == kPiNet) {
-    if (block == kInputWeight) return of(width, shape.inputs, kInputBias);
-    if (block == kOutputWeight) return of(shape.outputs, width, kOutputBias);
-    if (block == kMixWeight) return of(width, width, kMixBias);
-  } else if (block == kDerivatives) {
-    return of(shape.outputs * shape.outputs, shape.lower_monomials);
-  }
-  return {0, 0, 0, kNoBlock, 0, 0, -1, false, {}};
+  with_traits(shape.kind, [&](auto traits) { traits.matrices(shape, visit); });
+  PolynomialTraits::matrices(shape, visit);
+  if (block > kCoefficients) visit({size, 1, block, 0, kNoBlock, 0});
+  if (shape.sensitivities)
+    visit({shape.outputs * shape.outputs, shape.lower_monomials, kDerivatives, 0, kNoBlock, 0});
+  return found;
 }
 
 // The cheapest tiling, where a vector load from shared memory costs eight multiply-adds.

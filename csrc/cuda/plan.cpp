@@ -35,12 +35,7 @@ Index hot_weights(const Shape& shape) {
 // The multiply-adds that one pass through the model spells out, with its groups or layers in a
 // loop.
 Index unrolled_weights(const Shape& shape) {
-  const Index polynomial = shape.block_size[kCoefficients];
-  if (shape.kind == kPolynomial) return hot_weights(shape);
-  const bool tucker = shape.kind == kTucker;
-  const Index output = tucker ? shape.block_size[kOutput] : shape.block_size[kOutputWeight];
-  return polynomial + output +
-         (factor_weights(shape) - output) / (tucker ? shape.groups : shape.degree);
+  return (shape.monomials ? hot_weights(shape) : 0) + shape.footprint.unrolled_weights;
 }
 
 // The lane values that a pass through the model keeps at once, roughly.
@@ -49,12 +44,8 @@ Index model_rows(const Shape& shape, bool backward) {
   // Monomials of the top degree are used as they are made, unless they are used twice.
   Index rows = shape.lower_monomials + (backward ? shape.monomials : 0);
   if (shape.sensitivities) rows = shape.monomials + Index{shape.outputs} * shape.outputs;
-  if (shape.kind == kTucker)
-    rows = std::max<Index>(rows, Index{shape.product_rows} + shape.partial_rows +
-                                     (shape.total_rank + shape.output_rank) * (backward ? 2 : 1));
-  if (shape.kind == kPiNet)
-    rows = std::max<Index>(rows, Index{shape.rank[0]} * (backward ? shape.degree + 2 : 3));
-  return ends + rows;
+  return ends +
+         std::max(rows, backward ? shape.footprint.backward_rows : shape.footprint.forward_rows);
 }
 
 // The same for the integrator around it, counting its 64-bit counters and clocks.
@@ -140,9 +131,7 @@ class Planner {
 
   // Outputs with weights of their own need no common work.
   bool splits_outputs() const {
-    const bool own_factors =
-        whole_.kind == kTucker && !whole_.shared_factors && !whole_.output_rank;
-    if (!(own_factors || whole_.kind == kPolynomial) || whole_.outputs == 1) return false;
+    if (!whole_.footprint.separable || whole_.outputs == 1) return false;
     if (solver_rows(kernel_, whole_) > 0) return false;
     // An expansion's guard judges the input's gradient, so it must see all of it.
     if (whole_.expanded && (whole_.wanted & kWantsInput)) return false;

@@ -129,16 +129,51 @@ View from_sample(const View& view, Index first, Index item_bytes) {
   return moved;
 }
 
-TrainingSet minibatch(const Context& context, TrainingSet set, Index first, Index count) {
-  for (View* view : {&set.problem.y0, &set.problem.inputs, &set.targets, &set.scale})
+// Narrows the set to one batch, and returns the index of that batch's first sample.
+template <class Set>
+Index take_batch(const Context& context, Set& set, Index batch, Index size) {
+  size = std::min(size, set.count);
+  const Index first = batch % ((set.count + size - 1) / size) * size;
+  for (View* view : {&set.targets, &set.scale})
     *view = from_sample(*view, first, byte_size(context.dtype));
-  set.problem.times = from_sample(set.problem.times, first, sizeof(double));
-  set.samples = std::min(count, set.samples - first);
+  set.count = std::min(size, set.count - first);
+  return first;
+}
+
+Samples minibatch(const Context& context, Samples set, Index batch, Index size) {
+  const Index first = take_batch(context, set, batch, size);
+  set.x = from_sample(set.x, first, byte_size(context.dtype));
   return set;
 }
 
-void quadratic_loss(const Context& context, const BoundModel& model, const Quadratic& form,
-                    void* loss) {
+Windows minibatch(const Context& context, Windows set, Index batch, Index size) {
+  const Index first = take_batch(context, set, batch, size);
+  for (View* view : {&set.problem.y0, &set.problem.inputs})
+    *view = from_sample(*view, first, byte_size(context.dtype));
+  set.problem.times = from_sample(set.problem.times, first, sizeof(double));
+  return set;
+}
+
+Quadratic minibatch(const Context&, const Quadratic& form, Index, Index) { return form; }
+
+void loss_on(const Context& context, const BoundModel& model, const Samples& set, void* loss) {
+  const double factor = 1.0 / static_cast<double>(set.count * model.choices.outputs);
+  sample_loss(context, model, set.x, {set.targets, set.scale, factor}, {}, set.count, loss);
+}
+
+void loss_on(const Context& context, const BoundModel& model, const Windows& set, void* loss) {
+  const Index steps = set.problem.intervals;
+  const Targets targets{set.targets, set.scale,
+                        1.0 / static_cast<double>(set.count * steps * model.choices.outputs)};
+  Job<WindowLoss> job(context, model, {}, set.count,
+                      (1 + kBackwardPasses) * slopes_of(model, set.problem, set.substeps));
+  job.launch.loss = loss;
+  job.choose_plan(set.problem);
+  job.run({set.problem, set.substeps, job.reserve_tape(model.choices.outputs, steps * set.substeps),
+           targets});
+}
+
+void loss_on(const Context& context, const BoundModel& model, const Quadratic& form, void* loss) {
   const Shape shape = derive(model.choices);
   const int monomials = monomial_count(shape.inputs, shape.degree);
   const Index size = Index{padded_columns(shape.outputs)} * monomials;
@@ -244,27 +279,17 @@ void sample_loss(const Context& context, const BoundModel& model, const View& x,
 
 void loss_and_gradient(const Context& context, const BoundModel& model, const TrainingSet& set,
                        void* loss) {
-  if (set.quadratic.value) return quadratic_loss(context, model, set.quadratic, loss);
-  const Index steps = set.substeps ? set.problem.intervals : 1;
-  const Targets targets{set.targets, set.scale,
-                        1.0 / static_cast<double>(set.samples * steps * model.choices.outputs)};
-  if (set.substeps == 0)
-    return sample_loss(context, model, set.problem.y0, targets, {}, set.samples, loss);
-  Job<WindowLoss> job(context, model, {}, set.samples,
-                      (1 + kBackwardPasses) * slopes_of(model, set.problem, set.substeps));
-  job.launch.loss = loss;
-  job.choose_plan(set.problem);
-  job.run({set.problem, set.substeps, job.reserve_tape(model.choices.outputs, steps * set.substeps),
-           targets});
+  std::visit([&](const auto& data) { loss_on(context, model, data, loss); }, set);
 }
 
 void adam_steps(const Context& context, const BoundModel& model, const TrainingSet& set,
                 AdamRun run) {
-  const Index batches = (set.samples + run.batch_size - 1) / run.batch_size;
   for (Index step = 0; step < run.steps && !context.host.interrupted(); ++step) {
-    const Index first = (run.first_batch + step) % batches * run.batch_size;
-    loss_and_gradient(context, model, minibatch(context, set, first, run.batch_size),
-                      const_cast<void*>(run.update.loss));
+    const auto differentiate = [&](const auto& data) {
+      loss_on(context, model, minibatch(context, data, run.first_batch + step, run.batch_size),
+              const_cast<void*>(run.update.loss));
+    };
+    std::visit(differentiate, set);
     // An interrupted loss is only a part of the sum, and must not pass for the best.
     if (context.host.interrupted()) return;
     context.run_teams<AdamUpdate>(run.update);

@@ -1,6 +1,8 @@
 // The operations, on raw memory and for any back end. Callers have checked the arrays' sizes.
 #pragma once
 
+#include <variant>
+
 #include "planner.h"
 
 namespace tk {
@@ -14,20 +16,27 @@ struct BoundModel {
   void* kept = nullptr;  // see LaneLaunch
 };
 
-// Samples to fit: x against targets or, where substeps > 0, solves from problem.y0. A `quadratic`,
-// if it is set, stands for all of them.
-struct TrainingSet {
+// The kinds of training data: inputs, or the starts of solves, and what should come of them. A
+// Quadratic stands for a whole set of samples.
+struct Samples {
+  View x, targets, scale;
+  Index count;
+};
+
+struct Windows {
   Problem problem;
   Index substeps;
-  View targets, scale;
-  Index samples;
-  Quadratic quadratic;
+  View targets, scale;  // step 0 is the first time after the start
+  Index count;
 };
+
+using TrainingSet = std::variant<Samples, Windows, Quadratic>;
 
 struct AdamRun {
   AdamUpdate::Args update;  // with the first step's rate and loss; later ones follow in memory
   Index steps;
-  Index batch_size, first_batch;  // consecutive samples, round and round
+  Index batch_size,
+      first_batch;  // consecutive samples, round and round; a Quadratic has no batches
 };
 
 // gx or gy0 is written if its data is not null.

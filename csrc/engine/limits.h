@@ -6,14 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "../kernels/shape.h"
+#include "../kernels/models/list.h"
 
 namespace tk {
 
 constexpr Index kMaxFeatures = 1 << 16;
 constexpr Index kMaxWeights = 1 << 28;
 constexpr Index kMaxMonomials = 1 << 20;
-constexpr Index kMaxExpansion = 1 << 28;    // doubles of working memory
 constexpr Index kMaxStates = 1 << 18;       // of an ODE with its sensitivities
 constexpr Index kMaxTimes = (1 << 24) - 1;  // a float32 lane counts them exactly
 constexpr Index kMaxSteps = (Index{1} << 31) - 1;
@@ -41,9 +40,11 @@ void require(bool condition, const Parts&... parts) {
 double monomials_of(const Choices& choices);
 
 // Reads [kind, inputs, outputs, degree, variant, shared_factors, output_rank, bias, *ranks].
+Choices parse_choices(const std::vector<int64_t>& code);
+// The same for a model that is to be run, which must not have too many weights.
 Choices parse_architecture(const std::vector<int64_t>& code);
 
 // The blocks that hold the model's tensors, in the tensors' order.
-std::vector<int> weight_blocks(const Shape& shape);
+std::vector<int> weight_blocks(const Choices& choices);
 
 }  // namespace tk

@@ -32,9 +32,7 @@ double model_cost(const Shape& shape) {
   double weights = 0;
   for (int block = 0; block < kModelBlocks; ++block)
     weights += static_cast<double>(shape.block_size[block]);
-  if (shape.kind == kPiNet) return weights + 2 * kElementwise * shape.degree * shape.rank[0];
-  return weights +
-         kElementwise * shape.groups * (shape.partial_rows + shape.product_rows + shape.total_rank);
+  return weights + kElementwise * static_cast<double>(shape.footprint.products);
 }
 
 Shape expanded_shape(const Shape& shape) {

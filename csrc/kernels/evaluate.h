@@ -22,10 +22,10 @@ struct SampleModel {
         if (lane.keep_only(guard.accepts_values(lane, y))) return;
       }
     }
-    Contraction<Lane>::forward(lane, x, y);
+    Factored<Lane>::forward(lane, x, y);
   }
 
-  // As Contraction's. gx is null unless the shape wants it.
+  // As Factored's. gx is null unless the shape wants it.
   static TK_STAGE void backward(Lane& lane, const Value* x, Value* gy, Value* gx,
                                 SquaredError<Lane>* error) {
     TK_SHAPE;
@@ -37,7 +37,7 @@ struct SampleModel {
         else if (try_weight_gradients(lane, x, gy, error)) return;
       }
     }
-    Contraction<Lane>::backward(lane, x, gy, gx, error);
+    Factored<Lane>::backward(lane, x, gy, gx, error);
   }
 
  private:

@@ -1,41 +1,81 @@
 // Lane kernels work on many samples at once, each sample in its own slot of a lane.
 //
 // A lane kernel is a struct with plain-data `Args`, `kGradients` (whether it sums weight gradients)
-// and `template <class Lane> static void run(Lane&, const Args&)`, listed in registry.h. A `Value`
-// holds one number per slot: a few SIMD vectors on the CPU, one to four scalars on CUDA. It has
-// arithmetic, comparisons, choose, magnitude, root, lesser and greater. A lane offers:
-//
-//   weight(block, i)                    one weight
-//   apply(map, in, out)                 out = W in + b
-//   apply_transposed<add>(map, g, out)  out = Wᵀ g, or out += Wᵀ g (*)
-//   accumulate(map, g, in)              dW += Σ g inᵀ and db += Σ g over the slots, if wanted (*)
-//   add_loss(value)                     loss += Σ value over the slots
-//   load(view, step, rows, count)       slots past the batch's end repeat its last sample
-//   store(view, step, rows, count)      and are not stored (*)
-//   valid()                             the mask of slots that hold a sample
-//   each_sample(body)                   body(slot, sample) for those slots
-//   at(value, slot)                     one slot's Real&
-//   any(condition)                      whether it holds in any lane that shares gradients (*)
-//   keep_only(mask)                     sets the other samples aside, to be run again in a later
-//                                       lane; false if there are some and it cannot (*)
-//   was_set_aside()                     whether this is such a later lane
-//   get(rows, count, i)                 rows[i] for a run-time i, without leaving registers
-//   set(rows, count, i, value)          the same, to write
-//   copy_if(condition, to, from, count) the same, for whole rows; only with kScarceRows
-//   count_step()                        a step has been reversed; only with kScarceRows (*)
-//   run_length(variables, degree)       homogeneous_count, quickly
-//   tape(row)                           this lane's checkpoint memory
-//   interrupted()                       whether the user asked to stop
-//   kScarceRows                         whether rows are registers: recompute rather than keep
-//   kUnrollsGroups, kUnrollsStages      whether to unroll a model's groups or layers, and stages
-//
-// (*) These may be barriers, so every slot must reach them.
-// A map always covers one whole matrix of its block; cuda/layout.h lists those matrices.
+// and `template <class Lane> static void run(Lane&, const Args&)`, listed in registry.h. The
+// concepts below say what a lane offers it. Those marked (*) may be barriers, so every slot must
+// reach them.
 #pragma once
 
 #include "shape.h"
 
 namespace tk {
+
+template <class A, class B>
+constexpr bool kIsSame = false;
+template <class A>
+constexpr bool kIsSame<A, A> = true;
+template <class A, class B>
+concept Is = kIsSame<A, B>;
+
+// One number for each slot: a few SIMD vectors on the CPU, one to four scalars on CUDA.
+template <class Value, class Real>
+concept LaneValue = requires(Value a, const Value b, Real number) {
+  Value(number);
+  a += b;
+  { b + b - b * b / b } -> Is<Value>;
+  { lesser(magnitude(b), greater(root(b), b)) } -> Is<Value>;
+  { choose(((b < b) & (b <= b)) | ((b == b) & (b != b)), b, b) } -> Is<Value>;
+  { everywhere(b < b) } -> Is<bool>;
+};
+
+// What a model's passes use. A map covers one whole matrix of its block, out = W in + b.
+template <class Lane>
+concept ModelLane =
+    LaneValue<typename Lane::Value, typename Lane::Real> &&
+    requires(Lane lane, const Map map, const typename Lane::Value* in, typename Lane::Value* out,
+             int count, int i) {
+      lane.shape().degree;
+      lane.apply(map, in, out);
+      lane.template apply_transposed<false>(map, in, out);  // out = Wᵀ in (*)
+      lane.template apply_transposed<true>(map, in, out);   // out += Wᵀ in (*)
+      lane.accumulate(map, in, in);   // given g and x: dW += Σ g xᵀ and db += Σ g, if wanted (*)
+      *out = lane.get(in, count, i);  // in[i] for a run-time i, without leaving registers
+      lane.set(out, count, i, *in);   // the same, to write
+      bool{Lane::kScarceRows};        // whether rows are registers: recompute rather than keep
+      bool{Lane::kUnrollsGroups};     // whether to unroll a model's groups or layers
+    };
+
+// What only a lane whose rows are registers needs.
+template <class Lane>
+concept RegisterLane =
+    requires(Lane lane, const typename Lane::Value* in, typename Lane::Value* out, int count) {
+      lane.copy_if(true, out, in, count);  // copies rows without a branch
+      lane.count_step();                   // a step has been reversed (*)
+    };
+
+// What every lane kernel may use.
+template <class Lane>
+concept KernelLane =
+    ModelLane<Lane> && (!Lane::kScarceRows || RegisterLane<Lane>) &&
+    requires(Lane lane, const View view, typename Lane::Value* rows, Index step, int count, int i,
+             void body(int slot, Index sample)) {
+      lane.load(view, step, rows, count);   // slots past the batch's end repeat its last sample
+      lane.store(view, step, rows, count);  // and are not stored (*)
+      choose(lane.valid(), *rows, *rows);   // the mask of slots that hold a sample
+      lane.each_sample(body);               // for those slots
+      { lane.at(*rows, i) } -> Is<typename Lane::Real&>;  // one slot
+      { lane.weight(kCoefficients, i) } -> Is<typename Lane::Real>;
+      lane.add_loss(*rows);            // loss += Σ over the slots
+      { lane.any(true) } -> Is<bool>;  // in any lane that shares gradients with this one (*)
+      // Sets the samples outside the mask aside for a later lane. False if it has some and cannot.
+      // (*)
+      { lane.keep_only(lane.valid()) } -> Is<bool>;
+      { lane.was_set_aside() } -> Is<bool>;              // whether this is such a later lane
+      { lane.run_length(count, i) } -> Is<int>;          // homogeneous_count, quickly
+      { lane.tape(step) } -> Is<typename Lane::Value&>;  // a row of checkpoint memory
+      { lane.interrupted() } -> Is<bool>;                // whether the user asked to stop
+      bool{Lane::kUnrollsStages};                        // whether to unroll a solver's stages
+    };
 
 template <class Value>
 TK_LANE_FN void copy_rows(Value* to, const Value* from, int count) {

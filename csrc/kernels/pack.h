@@ -9,7 +9,7 @@ namespace tk {
 // Outputs, cores and hidden units are padded to a multiple of this where packs run along them.
 constexpr int kColumnStep = 4;
 
-TK_FN int padded_columns(int columns) {
+TK_FN constexpr int padded_columns(int columns) {
   return (columns + kColumnStep - 1) / kColumnStep * kColumnStep;
 }
 

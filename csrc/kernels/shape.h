@@ -8,21 +8,8 @@ namespace tk {
 
 constexpr int kMaxDegree = 16;
 
-enum Kind : int { kTucker, kPiNet, kPolynomial, kKinds };
-// Only the engine makes kFoldedV1: see engine/folding.h.
-enum Variant : int { kV1, kCcp, kNcp, kNcpSkip, kVariants, kFoldedV1 = kVariants };
-
-// Weights come in blocks, one per tensor. A model's own are numbered in the order of its tensors.
+// Weights come in blocks, one per tensor. A model numbers its own from zero.
 constexpr int kNoBlock = -1;
-enum TuckerBlock : int { kCore, kFactors, kFactorBias, kOutput };
-enum PiNetBlock : int {
-  kInputWeight,
-  kInputBias,
-  kOutputWeight,
-  kOutputBias,
-  kMixWeight,
-  kMixBias
-};
 enum SensitivityBlock : int { kDerivatives, kTerms };
 enum Block : int {
   kModelBlocks = 6,
@@ -49,7 +36,8 @@ enum ErrorBoundEntry : int { kLargestProbe, kFarthest, kBoundTerms };
 
 // What the caller chooses. All ints, so that a CUDA source can spell it as a list.
 struct Choices {
-  int kind, inputs, outputs, degree, variant, shared_factors, output_rank, bias;
+  int kind, inputs, outputs, degree;
+  int variant, shared_factors, output_rank, bias;  // each model reads the options that it has
   int rank[kMaxDegree];
   int method;
   int sensitivities, terms;  // whether the state carries derivatives, and for how many terms
@@ -62,12 +50,22 @@ struct Level {
   int first, size;
 };
 
+// What the planners must know of a model, apart from its weights. Estimates are enough.
+struct Footprint {
+  Index products;                     // elementwise ones, in one sample's forward pass
+  Index forward_rows, backward_rows;  // lane values that a pass keeps at once
+  Index unrolled_weights;             // those that the code names, if groups or layers are a loop
+  bool separable;  // whether each output is a model with its own slice of each weight
+};
+
 struct Shape : Choices {
   Index block_size[kBlocks];
+  Footprint footprint;
   int monomials, lower_monomials;  // up to the degree and to one below; 0 if they are not used
 
-  // Tucker: `groups` sets of factors, each with `group_outputs` slices of the core. A slice is a
-  // matrix whose rows are the modes before `split` and whose columns are the rest.
+  // A core (models/contraction.h): `groups` sets of factors, each with `group_outputs` slices of
+  // the core. A slice is a matrix whose rows are the modes before `split` and whose columns are the
+  // rest.
   int groups, group_outputs, total_rank, split;
   int core_rows, core_columns;
   int partial_rows, product_rows;  // lane values that the two halves take, all their levels
@@ -106,93 +104,6 @@ TK_FN constexpr int homogeneous_count(int variables, int degree) {
 
 TK_FN constexpr int monomial_count(int variables, int degree) {
   return degree < 0 ? 0 : homogeneous_count(variables + 1, degree);
-}
-
-TK_FN constexpr int rank_product(const Choices& choices, int first, int last) {
-  int product = 1;
-  for (int mode = first; mode < last; ++mode) product *= choices.rank[mode];
-  return product;
-}
-
-// Lays out the levels of a contraction whose matrix product takes the modes from `split` on.
-TK_FN constexpr void split_core(Shape& shape, int split) {
-  shape.split = split;
-  int rows = 0;
-  for (int mode = 0; mode <= split; ++mode) {
-    shape.partial[mode] = {rows, shape.group_outputs * rank_product(shape, 0, mode)};
-    rows += shape.partial[mode].size;
-  }
-  shape.partial_rows = rows;
-  for (int mode = split; mode < shape.degree; ++mode) {
-    shape.product[mode] = {rows, rank_product(shape, mode, shape.degree)};
-    rows += shape.product[mode].size;
-  }
-  shape.product_rows = rows - shape.partial_rows;
-  shape.core_rows = shape.partial[split].size;
-  shape.core_columns = shape.product[split].size;
-}
-
-TK_FN constexpr void derive_tucker(Shape& shape) {
-  const int cores = shape.output_rank ? shape.output_rank : shape.outputs;
-  shape.groups = shape.shared_factors ? 1 : cores;
-  shape.group_outputs = cores / shape.groups;
-  int split = 0;
-  Index least = 0;
-  for (int mode = 0; mode < shape.degree; ++mode) {
-    shape.first_rank[mode] = shape.total_rank;
-    shape.total_rank += shape.rank[mode];
-    const Index sides = Index{shape.group_outputs} * rank_product(shape, 0, mode) +
-                        rank_product(shape, mode, shape.degree);
-    if (mode > 0 && sides >= least) continue;
-    split = mode;
-    least = sides;
-  }
-  split_core(shape, split);
-  shape.block_size[kCore] = shape.groups * shape.core_rows * shape.core_columns;
-  shape.block_size[kFactors] = shape.groups * shape.total_rank * shape.inputs;
-  shape.block_size[kFactorBias] = shape.bias ? shape.groups * shape.total_rank : 0;
-  shape.block_size[kOutput] = shape.outputs * shape.output_rank;
-}
-
-TK_FN constexpr void derive_pinet(Shape& shape) {
-  const Index width = shape.rank[0];
-  const int mixes = shape.variant == kV1         ? shape.degree
-                    : shape.variant == kFoldedV1 ? shape.degree - 2
-                    : shape.variant == kCcp      ? 0
-                                                 : shape.degree - 1;
-  shape.block_size[kInputWeight] = shape.degree * width * shape.inputs;
-  shape.block_size[kInputBias] = shape.degree * width;
-  shape.block_size[kOutputWeight] = shape.outputs * width;
-  shape.block_size[kOutputBias] = shape.outputs;
-  shape.block_size[kMixWeight] = mixes * width * width;
-  shape.block_size[kMixBias] = mixes * width;
-}
-
-// The choices must be within the limits of engine/limits.h, which keep these sizes in an int.
-TK_FN constexpr Shape derive(const Choices& choices) {
-  Shape shape{};
-  static_cast<Choices&>(shape) = choices;
-  if (shape.kind == kTucker) derive_tucker(shape);
-  if (shape.kind == kPiNet) derive_pinet(shape);
-  if (shape.kind == kPolynomial || shape.expanded) {
-    shape.monomials = monomial_count(shape.inputs, shape.degree);
-    shape.lower_monomials = monomial_count(shape.inputs, shape.degree - 1);
-    shape.block_size[kCoefficients] = Index{shape.outputs} * shape.monomials;
-  }
-  if (shape.expanded) {
-    shape.block_size[kScaling] = kScalingRows * shape.inputs;
-    shape.block_size[kErrorBound] = kBoundTerms + (shape.degree + 1) * kBounded;
-    shape.block_size[kErrorShares] = shape.outputs * kBounded;
-  }
-  shape.states = shape.outputs;
-  if (shape.sensitivities) {
-    shape.states *= 1 + shape.outputs + shape.terms;
-    shape.block_size[kDerivatives] = Index{shape.outputs} * shape.outputs * shape.lower_monomials;
-    shape.block_size[kTerms] = 2 * shape.terms;
-  }
-  shape.drives = shape.inputs - shape.outputs;
-  shape.tableau = tableau(shape.method);
-  return shape;
 }
 
 }  // namespace tk

@@ -104,7 +104,7 @@ Scenario quadratic_loss(const Case& given) {
     const Quadratic form{s.run.random(size, -1, 1), s.run.random(size, -1, 1),
                          s.run.random(monomials * monomials, -1, 1), s.run.random(1, 1, 2)};
     s.want_gradients();
-    loss_and_gradient(s.context, s.model, {{}, 0, {}, {}, 1, form}, s.run.output(1));
+    loss_and_gradient(s.context, s.model, form, s.run.output(1));
   });
 }
 
@@ -112,13 +112,10 @@ Scenario adam(const Case& given, Index substeps) {
   return scenario("Adam", given, [=](Setup& s) {
     constexpr Index kSteps = 2;
     const Index size = s.weight_count(), steps = substeps ? kIntervals : 1;
-    const TrainingSet set{
-        substeps ? s.problem(Method::classical_rk4) : Problem{s.input(s.shape.inputs), {}, {}, 0},
-        substeps,
-        s.input(s.shape.outputs, steps),
-        s.input(s.shape.outputs, steps),
-        s.samples,
-        {}};
+    const View targets = s.input(s.shape.outputs, steps), scale = s.input(s.shape.outputs, steps);
+    const TrainingSet set = substeps ? TrainingSet{Windows{s.problem(Method::classical_rk4),
+                                                           substeps, targets, scale, s.samples}}
+                                     : Samples{s.input(s.shape.inputs), targets, scale, s.samples};
     void* const vectors = s.run.watch(s.run.random(AdamUpdate::kVectors * size, 0.01, 0.2), size);
     void* const gradient = s.run.output(size);
     s.point_into(vectors, s.model.weights);

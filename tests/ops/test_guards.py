@@ -9,6 +9,7 @@ import torch
 from tests.ops.cases import architectures, random_weights
 from tuckerops import ops
 from tuckerops.ops import Architecture, plans
+from tuckerops.ops.losses import Windows
 
 RAW = torch.ops.tuckerops
 REFUSAL = (ValueError, RuntimeError)  # torch chooses how a C++ exception arrives
@@ -113,10 +114,10 @@ def raw_calls(architecture):
             [small(4, 5, 2), *solve],
         ),
         (lambda *t: RAW.adaptive_solve(t, code, 0, 5, 1e-6, 1e-6, 99, False), solve),
-        (lambda w, *t: RAW.loss_and_gradient(w, t, code, 0, 3, 1), [flat, *windows]),
+        (lambda w, *t: RAW.loss_and_gradient(w, Windows.kind, t, code, 0, 3, 1), [flat, *windows]),
         (
             lambda v, s, *t: RAW.adam_steps(
-                v, s, small(2), t, code, 0, 3, 1, 2, 0, 0.9, 0.99, 1e-8
+                v, s, small(2), Windows.kind, t, code, 0, 3, 1, 2, 0, 0.9, 0.99, 1e-8
             ),
             [flat.repeat(5, 1), small(3), *windows],
         ),

@@ -137,3 +137,16 @@ def test_compiled_code_keeps_tangents_or_raises():
             assert_close(found, made_inside(x, tangent))
         with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="dual tensors"):
             torch.compile(module, backend=drops_tangents)(forward_ad.make_dual(x, tangent))
+
+
+def test_the_ops_on_own_tensors_compile_for_any_shape():
+    models, x = (
+        [tk.TuckerNet(3, 2, 3, 2), tk.PiNet(3, 2, 3, 2), tk.PolyNet(3, 2, 2)],
+        torch.randn(5, 3),
+    )
+
+    def total(x, tucker, pinet, dense):
+        return tk.ops.tucker(x, *tucker) + tk.ops.pinet(x, *pinet) + tk.ops.polynomial(x, *dense)
+
+    compiled = torch.compile(total, backend="eager", fullgraph=True, dynamic=True)
+    assert_close(compiled(x, *[each.weights() for each in models]), sum(each(x) for each in models))

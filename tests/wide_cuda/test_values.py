@@ -174,12 +174,12 @@ def test_fit_takes_the_same_steps_as_by_the_reference(mode, launched, monkeypatc
             tk.fit(model, x, x[:, :2] * x[:, 1:], optimizer="adam", steps=4, batch_size=20)
         return list(model.parameters())
 
-    expected, calls, own = trained("reference"), [], wide_cuda.loss_and_gradient
+    expected, calls, own = trained("reference"), [], wide_cuda.evaluate
     monkeypatch.setattr(plans, "serves", lambda *_: False)
     monkeypatch.setattr(plans, "goes_wide", lambda _: True)
-    monkeypatch.setattr(wide_cuda, "loss_and_gradient", lambda *a: calls.append(a) or own(*a))
+    monkeypatch.setattr(wide_cuda, "evaluate", lambda *a: calls.append(a[1][0].grad_fn) or own(*a))
     assert_near(trained("auto"), expected, 1e6)
-    assert len(calls) >= 4
+    assert len([each for each in calls if each is not None]) >= 4
 
 
 def test_passes_give_each_wanted_axis_once():

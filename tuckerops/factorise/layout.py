@@ -19,16 +19,16 @@ def is_one_core(architecture: Architecture) -> bool:
     return a.kind == "tucker" and a.out_features == 1 and a.bias and not a.output_rank
 
 
-def independent_parts(
-    architecture: Architecture, device: torch.device
-) -> tuple[Architecture, Tensor]:
-    """Splits a TuckerNet whose outputs share no weight into one model per output.
-
-    Returns a part's architecture, and where each part's weights lie in the flat vector,
-    [parts, weights of a part]. Any other model is a single part.
-    """
-    positions = torch.arange(architecture.weight_count, device=device)
+def independent_part(architecture: Architecture) -> Architecture:
+    """One output of a TuckerNet whose outputs share no weight. Any other model is a single part."""
     if architecture.kind != "tucker" or architecture.shared_factors or architecture.output_rank:
-        return architecture, positions[None]
-    rows = [weight.flatten(1) for weight in architecture.unflatten(positions)]
-    return replace(architecture, out_features=1), torch.cat(rows, dim=1)
+        return architecture
+    return replace(architecture, out_features=1)
+
+
+def part_positions(architecture: Architecture, device: torch.device) -> Tensor:
+    """Where each part's weights lie in the flat vector, [parts, weights of a part]."""
+    positions = torch.arange(architecture.weight_count, device=device)
+    if independent_part(architecture) == architecture:
+        return positions[None]
+    return torch.cat([weight.flatten(1) for weight in architecture.unflatten(positions)], dim=1)

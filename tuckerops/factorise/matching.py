@@ -8,10 +8,9 @@ from itertools import chain, islice
 import torch
 from torch import Tensor
 
-from tuckerops.factorise.layout import independent_parts
+from tuckerops.factorise.layout import flatten, independent_part, part_positions
 from tuckerops.factorise.regrouping import regrouped
 from tuckerops.factorise.targets import Target
-from tuckerops.nn.initialisation import fresh_starts
 from tuckerops.ops.architecture import Architecture
 from tuckerops.optim import (
     Iterate,
@@ -36,7 +35,7 @@ def newton_cost(architecture: Architecture, samples: int | None = None) -> float
 
     It is infinite where L-BFGS would be quicker.
     """
-    part, positions = independent_parts(architecture, torch.device("meta"))
+    part = independent_part(architecture)
     rows, weights = part.out_features * (samples or part.monomials), part.weight_count
     small = min(rows, weights)
     if samples:
@@ -45,7 +44,7 @@ def newton_cost(architecture: Architecture, samples: int | None = None) -> float
         # Each row is a pass back through the expansion, and then the metric.
         jacobian = rows * (30.0 * rows * part.in_features + 2 * weights * part.monomials)
     cost = jacobian + 2.0 * rows * weights * small + small**3 / 3 + _PYTHON_PER_STEP
-    total = cost * len(positions)
+    total = cost * (architecture.out_features // part.out_features)
     return total if cost <= _LARGEST_PART and total <= _LARGEST_STEP else math.inf
 
 
@@ -62,14 +61,14 @@ def match(
     `step_scale` is each weight's natural size, or zero for a weight that must not move. `cost` is
     the `newton_cost`, which decides the optimiser and the number of starts.
     """
-    part, positions = independent_parts(architecture, start.device)
+    part, positions = independent_part(architecture), part_positions(architecture, start.device)
     newton, reached = cost < math.inf, [math.inf] * len(positions)
 
     def search(index: int, own: Tensor) -> Iterator[Iterate]:
         share = target.of_outputs(index * part.out_features, part.out_features)
         problem = _Problem(part, share, step_scale[own], newton, generator)
         given, good_enough = problem.at(start[own]), problem.good_enough
-        starts = fresh_starts(part, given.point, step_scale[own], generator)
+        starts = _fresh_starts(part, given.point, step_scale[own], generator)
         if given.loss > good_enough and step_scale.all():
             starts = chain(share.exact_starts(part, generator), starts)
 
@@ -82,6 +81,16 @@ def match(
         return restarted(given, problem.descend, islice(starts, _MOST_STARTS), enough)
 
     return in_lockstep([search(*pair) for pair in enumerate(positions)], positions)
+
+
+def _fresh_starts(
+    architecture: Architecture, start: Tensor, step_scale: Tensor, generator: torch.Generator
+) -> Iterator[Tensor]:
+    """The flat weights `start`, then endless new draws of those whose `step_scale` is not zero."""
+    yield start
+    while True:
+        drawn = flatten(architecture.initial_weights(generator)).to(start)
+        yield torch.where(step_scale == 0, start, drawn * step_scale)
 
 
 def _lags(ends: list[float], reached: list[float]) -> bool:

@@ -1,4 +1,4 @@
-"""What the three models share."""
+"""What the polynomial models share."""
 
 from typing import Any, Self
 
@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from tuckerops import ops
 from tuckerops.nn.hooks import refresh_weights
-from tuckerops.nn.initialisation import initial_weights
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.monomials import monomial_exponents
 from tuckerops.symbolic import Polynomial
@@ -62,7 +61,7 @@ class PolynomialModule(nn.Module):
     def reset_parameters(self) -> None:
         """Draws weights that give outputs of mean square 1 on standard normal inputs."""
         if not self.weights()[0].is_meta:
-            self._assign(initial_weights(self.architecture))
+            self._assign(self.architecture.initial_weights())
 
     def polynomial(self) -> Polynomial:
         """The model multiplied out: one float64 coefficient for each output and monomial."""

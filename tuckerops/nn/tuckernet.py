@@ -1,13 +1,18 @@
 """TuckerNet: a polynomial held as a Tucker decomposition."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
+from numpy.polynomial import polynomial as series
+from torch import Tensor
 
 from tuckerops.factorise.decomposition import tucker_weights
 from tuckerops.nn.base import Device, PolynomialModule, polynomial_sizes
-from tuckerops.ops.architecture import Architecture
+from tuckerops.nn.initialisation import average, unit_rows
+from tuckerops.ops.architecture import Architecture, EndMaps, Weights
+from tuckerops.ops.reference.models import Inputs
 from tuckerops.symbolic import Polynomial
 
 
@@ -74,3 +79,36 @@ class TuckerNet(PolynomialModule):
         return cls._holding(
             weights, device, dtype, **sizes, rank=architecture.ranks, shared_factors=shared_factors
         )
+
+
+class TuckerArchitecture(Architecture, kind="tucker"):
+    def reference(self, weights: Weights, x: Inputs) -> Tensor:
+        z = x.forms(weights["factors"], weights.get("factor_bias"))
+        *leading, columns = z.split(list(self.ranks), dim=1)
+        core = weights["core"].reshape(z.shape[0], -1)
+        # One matrix product takes about half of the modes, so nothing is of size batch × core.
+        while leading and leading[-1].shape[1] * columns.shape[1] ** 2 <= core.shape[1]:
+            columns = x.multiply(leading.pop()[:, :, None], columns[:, None]).flatten(1, 2)
+        partial = core.reshape(z.shape[0], -1, columns.shape[1]) @ columns
+        for mode in reversed(leading):
+            rank = mode.shape[1]
+            partial = x.dot(mode[:, None], partial.unflatten(1, (partial.shape[1] // rank, rank)))
+        y = partial.flatten(0, 1)
+        return weights["output"] @ y if self.output_rank else y
+
+    def shape_weights(self, weights: Weights) -> None:
+        d, degree, ranks = self.in_features, self.degree, self.ranks
+        slope = 1 / degree if self.bias else 1.0
+        for factor in weights["factors"].split(ranks, dim=1):
+            unit_rows(factor).mul_(math.sqrt(slope / factor.shape[1]))
+        if self.bias:
+            for bias in weights["factor_bias"].split(ranks, dim=1):
+                unit_rows(bias)
+        growth = series.polypow([float(self.bias), slope], degree, maxpower=degree)
+        weights["core"] /= math.sqrt(average(growth, d))
+        if "output" in weights:
+            unit_rows(weights["output"])
+
+    def end_maps(self) -> EndMaps:
+        last = "output" if self.output_rank else "core"
+        return ("factors", "factor_bias" if self.bias else None), (last, None)

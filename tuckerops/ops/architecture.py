@@ -1,25 +1,33 @@
-"""What a model is, apart from its weights: sizes, weight shapes and limits."""
+"""What a model is, apart from the values of its weights."""
 
 import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from tuckerops import _C
 from tuckerops.ops.monomials import monomial_count
+from tuckerops.ops.torch_private import constant_when_compiled
 
-KINDS = ("tucker", "pinet", "polynomial")
-VARIANTS = ("v1", "ccp", "ncp", "ncp_skip")
+if TYPE_CHECKING:
+    from tuckerops.ops.reference.models import Inputs
+
+KINDS = tuple(_C.kinds())
 LIMITS: dict[str, int] = _C.limits()
 
-Shapes = dict[str, tuple[int, ...]]
+Weights = dict[str, Tensor]
+EndMaps = tuple[tuple[str, str | None], tuple[str, str | None]]
+
+_SUBCLASSES: dict[str, type["Architecture"]] = {}
 
 
 def checked_size(name: str, value: int, limit: int, *, least: int = 1) -> int:
     """Returns `value` as an int, or raises an error that names it."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not (isinstance(value, int) or hasattr(value, "__index__")):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if not least <= value <= limit:
         raise ValueError(f"{name} must be between {least} and {limit:,}, got {value:,}")
@@ -28,18 +36,16 @@ def checked_size(name: str, value: int, limit: int, *, least: int = 1) -> int:
 
 @dataclass(frozen=True)
 class Architecture:
-    """Make one with `tucker`, `pinet` or `polynomial`.
+    """A model's sizes and options. Each kind of model has a subclass, beside its module in nn/.
 
-    `weight_shapes` names the weights, in the order in which every op takes them:
-
-    - tucker: core [R, *ranks], factors [G, Σranks, d], factor_bias [G, Σranks], output [o, R].
-      R is `output_rank` or o; G is 1 with shared factors, else R. The modes' rows are stacked.
-    - pinet: input_weight [n, k, d], input_bias [n, k], output_weight [o, k], output_bias [o],
-      mix_weight [m, k, k], mix_bias [m, k]; m is n for v1, n - 1 for ncp and none for ccp.
-    - polynomial: coefficients [o, M].
+    `weight_shapes` names the weights, in the order in which every op takes them. It comes from the
+    model's header. `code` is the form in which the native ops take an architecture.
     """
 
-    kind: str
+    kind: ClassVar[str]
+    variants: ClassVar[tuple[str, ...]] = ("v1",)
+    least_degree: ClassVar[int] = 1
+
     in_features: int
     out_features: int
     degree: int
@@ -48,69 +54,90 @@ class Architecture:
     shared_factors: bool = False
     output_rank: int | None = None
     bias: bool = True
-    weight_shapes: Shapes = field(init=False, repr=False, compare=False)
+    weight_shapes: dict[str, tuple[int, ...]] = field(init=False, repr=False, compare=False)
     code: tuple[int, ...] = field(init=False, repr=False, compare=False)
 
-    @classmethod
+    def reference(self, weights: Weights, x: "Inputs") -> Tensor:
+        """The model in plain PyTorch: its outputs [o, samples] or coefficients [o, monomials]."""
+        raise NotImplementedError
+
+    def shape_weights(self, weights: Weights) -> None:
+        """Turns standard normal draws into starting weights, in place: see nn/initialisation.py."""
+        raise NotImplementedError
+
+    def end_maps(self) -> EndMaps:
+        """The weights that take up a change of units: a matrix and a bias, if any, at each end.
+
+        The first matrix's last axis is the input, and the second's first axis is the output.
+        """
+        raise NotImplementedError
+
+    def __init_subclass__(cls, kind: str) -> None:
+        cls.kind, _SUBCLASSES[kind] = kind, cls
+
+    @staticmethod
     def tucker(
-        cls,
-        in_features: int,
-        out_features: int,
-        degree: int,
-        rank: int | Sequence[int],
-        *,
-        shared_factors: bool = False,
-        output_rank: int | None = None,
-        bias: bool = True,
+        in_features: int, out_features: int, degree: int, rank: int | Sequence[int], **options: Any
     ) -> "Architecture":
-        sizes = _checked_sizes(in_features, out_features, degree)
-        ranks = list(rank) if isinstance(rank, Sequence) else [rank] * degree
+        degree = checked_size("degree", degree, LIMITS["degree"])
+        ranks = tuple(rank) if isinstance(rank, Sequence) else (rank,) * degree
         if len(ranks) != degree:
             raise ValueError(f"rank must be one number or {degree} (one per mode), got {rank}")
-        if output_rank is not None:
-            output_rank = checked_size("output_rank", output_rank, LIMITS["features"])
-        return cls(
-            "tucker",
-            *sizes,
-            tuple([checked_size("rank", each, LIMITS["features"]) for each in ranks]),
-            shared_factors=bool(shared_factors),
-            output_rank=output_rank,
-            bias=bool(bias),
-        )
+        return _SUBCLASSES["tucker"](in_features, out_features, degree, ranks, **options)
 
-    @classmethod
+    @staticmethod
     def pinet(
-        cls, in_features: int, out_features: int, degree: int, rank: int, *, variant: str = "v1"
+        in_features: int, out_features: int, degree: int, rank: int, *, variant: str = "v1"
     ) -> "Architecture":
-        if variant not in VARIANTS:
-            raise ValueError(f"variant must be one of {VARIANTS}, got {variant!r}")
-        sizes = _checked_sizes(in_features, out_features, degree)
-        return cls("pinet", *sizes, (checked_size("rank", rank, LIMITS["features"]),), variant)
+        return _SUBCLASSES["pinet"](in_features, out_features, degree, (rank,), variant)
 
-    @classmethod
-    def polynomial(cls, in_features: int, out_features: int, degree: int) -> "Architecture":
-        sizes = _checked_sizes(in_features, out_features, degree, least_degree=0)
-        return cls("polynomial", *sizes)
+    @staticmethod
+    def polynomial(in_features: int, out_features: int, degree: int) -> "Architecture":
+        return _SUBCLASSES["polynomial"](in_features, out_features, degree)
 
-    @classmethod
-    def from_code(cls, code: Sequence[int]) -> "Architecture":
-        """The inverse of `code`, the form in which the native ops take an architecture."""
+    @staticmethod
+    def from_code(code: Sequence[int]) -> "Architecture":
         kind, inputs, outputs, degree, variant, shared, output_rank, bias, *ranks = code
-        options = (VARIANTS[variant], bool(shared), output_rank or None, bool(bias))
-        return cls(KINDS[kind], inputs, outputs, degree, tuple(ranks), *options)
+        cls = _SUBCLASSES[KINDS[kind]]
+        options = (cls.variants[variant], bool(shared), output_rank or None, bool(bias))
+        return cls(inputs, outputs, degree, tuple(ranks), *options)
 
     def __post_init__(self) -> None:
-        code = (KINDS.index(self.kind), self.in_features, self.out_features, self.degree)
-        options = (VARIANTS.index(self.variant), int(self.shared_factors), self.output_rank or 0)
-        object.__setattr__(self, "code", (*code, *options, int(self.bias), *self.ranks))
-        object.__setattr__(self, "weight_shapes", self._shapes())
+        def settle(name: str, value: Any) -> Any:
+            object.__setattr__(self, name, value)
+            return value
+
+        def size(name: str, limit: str = "features", least: int = 1) -> int:
+            return settle(name, checked_size(name, getattr(self, name), LIMITS[limit], least=least))
+
+        if self.variant not in self.variants:
+            raise ValueError(f"variant must be one of {self.variants}, got {self.variant!r}")
+        code = (
+            KINDS.index(self.kind),
+            size("in_features"),
+            size("out_features"),
+            size("degree", "degree", self.least_degree),
+            self.variants.index(self.variant),
+            int(settle("shared_factors", bool(self.shared_factors))),
+            0 if self.output_rank is None else size("output_rank"),
+            int(settle("bias", bool(self.bias))),
+            *settle(
+                "ranks", tuple([checked_size("rank", r, LIMITS["features"]) for r in self.ranks])
+            ),
+        )
         if self.kind == "polynomial":
             self.check_expandable()
+        settle("weight_shapes", dict(_weight_shapes(settle("code", code))))
         if self.weight_count > LIMITS["weights"]:
             raise ValueError(
                 f"this model would have {self.weight_count:,} weights and the limit is "
                 f"{LIMITS['weights']:,}; lower the rank or the degree"
             )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # Pickles from version 0.1.0 name this class, whatever their kind.
+        object.__setattr__(self, "__class__", _SUBCLASSES[self.kind])
 
     @property
     def weight_count(self) -> int:
@@ -120,14 +147,14 @@ class Architecture:
     def monomials(self) -> int:
         return monomial_count(self.in_features, self.degree)
 
-    def named(self, weights: Sequence[Tensor]) -> dict[str, Tensor]:
+    def named(self, weights: Sequence[Tensor]) -> Weights:
         return dict(zip(self.weight_shapes, weights, strict=True))
 
     def unflatten(self, flat: Tensor) -> list[Tensor]:
         """The weights, as views of one vector that holds them end to end."""
-        shapes = list(self.weight_shapes.values())
-        parts = flat.split([math.prod(shape) for shape in shapes])
-        return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+        shapes = self.weight_shapes.values()
+        parts = flat.split_with_sizes([math.prod(shape) for shape in shapes])
+        return [part.view(*shape) for part, shape in zip(parts, shapes, strict=True)]
 
     def check_expandable(self) -> None:
         """Raises if the model has too many monomials to list them."""
@@ -138,43 +165,16 @@ class Architecture:
                 "a TuckerNet or PiNet holds such a polynomial without listing them"
             )
 
-    def _shapes(self) -> Shapes:
-        if self.kind == "tucker":
-            return self._tucker_shapes()
-        if self.kind == "pinet":
-            return self._pinet_shapes()
-        return {"coefficients": (self.out_features, self.monomials)}
-
-    def _tucker_shapes(self) -> Shapes:
-        cores = self.output_rank or self.out_features
-        rows = (1 if self.shared_factors else cores, sum(self.ranks))
-        shapes: Shapes = {"core": (cores, *self.ranks), "factors": (*rows, self.in_features)}
-        if self.bias:
-            shapes["factor_bias"] = rows
-        if self.output_rank:
-            shapes["output"] = (self.out_features, cores)
-        return shapes
-
-    def _pinet_shapes(self) -> Shapes:
-        width = self.ranks[0]
-        shapes: Shapes = {
-            "input_weight": (self.degree, width, self.in_features),
-            "input_bias": (self.degree, width),
-            "output_weight": (self.out_features, width),
-            "output_bias": (self.out_features,),
+    def initial_weights(self, generator: torch.Generator | None = None) -> list[Tensor]:
+        """In float64 on the CPU, so that a seed gives one model on every device and dtype."""
+        drawn = {
+            name: torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
+            for name, shape in self.weight_shapes.items()
         }
-        mixes = {"v1": self.degree, "ccp": 0}.get(self.variant, self.degree - 1)
-        if mixes:
-            shapes["mix_weight"] = (mixes, width, width)
-            shapes["mix_bias"] = (mixes, width)
-        return shapes
+        self.shape_weights(drawn)
+        return list(drawn.values())
 
 
-def _checked_sizes(
-    in_features: int, out_features: int, degree: int, least_degree: int = 1
-) -> tuple[int, int, int]:
-    return (
-        checked_size("in_features", in_features, LIMITS["features"]),
-        checked_size("out_features", out_features, LIMITS["features"]),
-        checked_size("degree", degree, LIMITS["degree"], least=least_degree),
-    )
+@constant_when_compiled
+def _weight_shapes(code: tuple[int, ...]) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    return _C.weight_shapes(code)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tuckerops.ops import plans
 from tuckerops.ops.architecture import Architecture
-from tuckerops.ops.reference import expansion as reference
+from tuckerops.ops.reference import models as reference
 from tuckerops.ops.wiring import FusedOp, Tensors, register_fake
 
 _pull_back = torch.ops.tuckerops.coefficients_pullback.default

@@ -17,11 +17,11 @@ from torch.utils.flop_counter import register_flop_formula
 from tuckerops.ops import wide_cuda  # noqa: F401, as it defines some of the ops
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.methods import TABLEAUS
+from tuckerops.ops.training_data import Quadratic
 
 Shapes = Sequence[Size]
 Code = Sequence[int]
 Formula = Callable[..., int]
-_ON_THE_INPUT = ("factors", "input_weight", "coefficients")
 _EVERY = -1  # as `wanted`
 
 
@@ -57,8 +57,9 @@ def _forward(code: Code) -> int:
 
 def _backward(code: Code, weights: int, to_input: int) -> int:
     """A matrix takes one product for its own gradient, and one to pass the gradient on."""
+    (on_the_input, _), _ = Architecture.from_code(code).end_maps()
     return sum(
-        size * ((weights >> i & 1) + bool(to_input or name not in _ON_THE_INPUT))
+        size * ((weights >> i & 1) + bool(to_input or name != on_the_input))
         for i, (name, size) in enumerate(_matrices(code).items())
     )
 
@@ -131,21 +132,24 @@ def _expansion_backward(cotangents: Size, architecture: Code) -> int:
     return 2 * cotangents[0] * _expansion(architecture)
 
 
-def _loss(data: Shapes, samples: int, code: Code, method: int, substeps: int) -> int:
-    if substeps == 0 and len(data) == 4:  # a quadratic in the coefficients
+def _loss(kind: int, data: Shapes, samples: int, code: Code, method: int, substeps: int) -> int:
+    if kind == Quadratic.kind:
         return 3 * _expansion(code) + data[0].numel() * data[0][1]
     passes = _forward(code) + _backward(code, _EVERY, substeps)
     return passes * samples * (_slopes(data[3], method, substeps) if substeps else 1)
 
 
 @counts("loss_and_gradient")
-def _loss_and_gradient(data: Shapes, architecture: Code, method: int, substeps: int) -> int:
-    return _loss(data, data[0][0], architecture, method, substeps)
+def _loss_and_gradient(
+    kind: int, data: Shapes, architecture: Code, method: int, substeps: int
+) -> int:
+    return _loss(kind, data, data[0][0], architecture, method, substeps)
 
 
 @counts("adam_steps")
 def _adam_steps(
     rates: Size,
+    kind: int,
     data: Shapes,
     architecture: Code,
     method: int,
@@ -157,7 +161,8 @@ def _adam_steps(
     firsts = [starts[(first_batch + step) % len(starts)] for step in range(rates.numel())]
     sizes = [min(batch_size, data[0][0] - first) for first in firsts]
     return sum(
-        sizes.count(size) * _loss(data, size, architecture, method, substeps) for size in set(sizes)
+        sizes.count(size) * _loss(kind, data, size, architecture, method, substeps)
+        for size in set(sizes)
     )
 
 

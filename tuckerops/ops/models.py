@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tuckerops import _C
 from tuckerops.ops import plans, wide_cuda
-from tuckerops.ops.architecture import LIMITS, Architecture
+from tuckerops.ops.architecture import LIMITS, Architecture, checked_size
 from tuckerops.ops.monomials import monomial_count
 from tuckerops.ops.precision import computable, without_autocast
 from tuckerops.ops.reference import models as reference
@@ -159,7 +159,7 @@ def polynomial(x: Tensor, coefficients: Tensor) -> Tensor:
 
     `coefficients` is [o, C(d + n, n)], for the monomials 1, x, y, x², xy, y², ... up to degree n.
     """
-    inputs = _features("x", x)
+    inputs = checked_size("in_features", _features("x", x), LIMITS["features"])
     outputs, count, *_ = _shape("coefficients", coefficients, at_least=2)
     degree = 0
     while degree < LIMITS["degree"] and monomial_count(inputs, degree) < count:

@@ -6,12 +6,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from tuckerops import ops
 from tuckerops.ops.architecture import Architecture
-from tuckerops.ops.losses import AdamState, Data, Quadratic, Samples, adam_steps
-from tuckerops.ops.methods import method_index
-from tuckerops.ops.plans import goes_wide, runs_natively
-from tuckerops.training.objective import Objective, shared_loss_and_gradient, taken
+from tuckerops.ops.losses import AdamState, Data, Samples, adam_steps
+from tuckerops.ops.plans import goes_wide
+from tuckerops.training.objective import Objective, shared_loss_and_gradient
 from tuckerops.training.quadratic import quadratic_form
 from tuckerops.training.session import Session
 
@@ -45,7 +43,7 @@ def _run(session: Session, objective: Objective, steps: int, lr: float | None, b
     if batch < objective.size:
         order = torch.randperm(objective.size, generator=session.generator, device="cpu")
         objective = Objective(
-            taken(objective.data, order.to(start.device)), objective.ranks, objective.dtype
+            objective.data.taken(order.to(start.device)), objective.ranks, objective.dtype
         )
     form = quadratic_form(session, steps) if batch == objective.size else None
     dtype = torch.float64 if form else objective.dtype
@@ -104,11 +102,7 @@ def _bursts(
 
 
 def _can_be_captured(architecture: Architecture, data: Data) -> bool:
-    if isinstance(data, Quadratic):
-        return runs_natively(data.anchor)
-    if isinstance(data, Samples):
-        return ops.serves(architecture, data.y, "sample_loss") or goes_wide(data.y)
-    return ops.serves(architecture, data.y, "window_loss", method_index(data.method))
+    return data.is_fused(architecture) or (isinstance(data, Samples) and goes_wide(data.y))
 
 
 class Replay:
@@ -152,7 +146,7 @@ def _shared_bursts(
         for step, rate in enumerate(rates.tolist(), first):
             start = starts[step % len(starts)]
             size = min(batch, objective.size - start)
-            own = taken(taken(objective.data, slice(start, start + size)), ranks.share(size))
+            own = objective.data.taken(slice(start, start + size)).taken(ranks.share(size))
             loss, change.grad = shared_loss_and_gradient(
                 architecture, state.weights, own, size, ranks
             )

@@ -2,36 +2,16 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from tuckerops import ops
 from tuckerops.estimation.ranks import Ranks
 from tuckerops.ops import losses
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.losses import Samples, Windows
 
 Data = Samples | Windows
-
-
-def size_of(data: Data) -> int:
-    return data.y.shape[-2]
-
-
-def targets_of(data: Data) -> Tensor:
-    return data.y if isinstance(data, Samples) else data.y[1:]
-
-
-def taken(data: Data, index: slice | Tensor) -> Data:
-    """Some of the samples or windows."""
-    if isinstance(data, Samples):
-        return Samples(data.x[index], data.y[index], data.scale)
-    inputs = None if data.inputs is None else data.inputs[:, index]
-    return replace(
-        data, y=data.y[:, index], t=data.t[:, index], scale=data.scale[:, index], inputs=inputs
-    )
 
 
 def samples_last(values: Tensor, dtype: torch.dtype) -> Tensor:
@@ -46,15 +26,8 @@ def in_precision(data: Data, dtype: torch.dtype) -> Data:
     return replace(data, y=y, scale=samples_last(data.scale, dtype))
 
 
-def solver_options(windows: Windows) -> dict[str, Any]:
-    return {"inputs": windows.inputs, "method": windows.method, "substeps": windows.substeps}
-
-
 def predictions(architecture: Architecture, flat: Tensor, data: Data) -> Tensor:
-    weights = architecture.unflatten(flat.to(data.y.dtype))
-    if isinstance(data, Samples):
-        return ops.evaluate(architecture, weights, data.x)
-    return ops.runge_kutta(architecture, weights, data.y[0], data.t, **solver_options(data))[1:]
+    return data.predictions(architecture, architecture.unflatten(flat.to(data.y.dtype)))
 
 
 def shared_loss_and_gradient(
@@ -64,9 +37,9 @@ def shared_loss_and_gradient(
     if ranks.count == 1:
         return losses.loss_and_gradient(architecture, flat, own)
     joined = flat.new_zeros(1 + len(flat))
-    if size_of(own):
+    if own.size:
         joined[0], joined[1:] = losses.loss_and_gradient(architecture, flat, own)
-    ranks.sum(joined.mul_(size_of(own) / total))
+    ranks.sum(joined.mul_(own.size / total))
     return joined[0], joined[1:]
 
 
@@ -75,11 +48,11 @@ class Objective:
 
     def __init__(self, data: Data, ranks: Ranks, dtype: torch.dtype = torch.float64) -> None:
         self.data, self.ranks, self.dtype = in_precision(data, dtype), ranks, dtype
-        self.size, self.count = size_of(data), targets_of(data).numel()
-        self.own = taken(self.data, ranks.share(self.size))
+        self.size, self.count = data.size, data.targets.numel()
+        self.own = self.data.taken(ranks.share(self.size))
 
     def loss(self, architecture: Architecture, flat: Tensor) -> float:
-        return self.mean_square(predictions(architecture, flat, self.own) - targets_of(self.own))
+        return self.mean_square(predictions(architecture, flat, self.own) - self.own.targets)
 
     def mean_square(self, errors: Tensor) -> float:
         """The loss of these errors, one for each of this rank's targets."""
@@ -98,7 +71,7 @@ class Objective:
     def baseline(self) -> float:
         """The loss of a model that has learned nothing: the mean, or no motion."""
         guess = self.data.y.mean(dim=0) if isinstance(self.data, Samples) else self.own.y[0]
-        return self.mean_square(targets_of(self.own) - guess)
+        return self.mean_square(self.own.targets - guess)
 
     @cached_property
     def goal(self) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from tuckerops.factorise.layout import independent_parts
+from tuckerops.factorise.layout import independent_part
 from tuckerops.factorise.matching import match, newton_cost
 from tuckerops.factorise.targets import CoefficientTarget, SampleTarget, Target
 from tuckerops.optim import Iterate
@@ -44,7 +44,7 @@ def match_coefficients(
 
 def chosen_samples(session: Session, total: int) -> Tensor | None:
     """Indices of enough samples to settle the weights; None if a Jacobian on them is too dear."""
-    part, _ = independent_parts(session.architecture, torch.device("meta"))
+    part = independent_part(session.architecture)
     count = max(_LEAST_ROWS, _ROWS_PER_WEIGHT * part.weight_count) // part.out_features + 1
     count = total if total < 1.5 * count else count
     if newton_cost(session.architecture, count) == math.inf:

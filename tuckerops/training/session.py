@@ -11,12 +11,11 @@ from torch import Tensor, nn
 from tuckerops import ops
 from tuckerops.estimation.ranks import Ranks
 from tuckerops.factorise.layout import flatten
-from tuckerops.nn.initialisation import initial_weights
 from tuckerops.training.checks import Options, checked_model
 from tuckerops.training.objective import Objective
 from tuckerops.training.progress import Progress
 from tuckerops.training.report import FitReport
-from tuckerops.training.units import Scale, converted, output_weights, rescaled, shift_weights
+from tuckerops.training.units import Scale, converted, output_weights, rescaled
 
 _PROBES = 512
 _STARTING_OUTPUT = 0.3
@@ -45,7 +44,7 @@ class Session:
         self.generator = torch.Generator().manual_seed(options.seed)
         self.centres_inputs, self.centres_outputs = (
             name is not None and self.weights[name].requires_grad
-            for name in shift_weights(self.architecture)
+            for _, name in self.architecture.end_maps()
         )
 
     def current(self) -> Tensor:
@@ -103,7 +102,7 @@ class Session:
         useful = self.objective.loss(self.architecture, self.given) < 0.9 * self.objective.baseline
         if useful or not all(weight.requires_grad for weight in self.weights.values()):
             return self.given
-        fresh = flatten(initial_weights(self.architecture, self.generator)).to(x.device)
+        fresh = flatten(self.architecture.initial_weights(self.generator)).to(x.device)
         candidates = (self.given, rescaled(self.architecture, self.original, sizes))
         start = next((flat for flat in candidates if self._scaled_like(fresh, flat)), fresh)
         y = ops.evaluate(self.architecture, self.architecture.unflatten(start), x)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from tuckerops import ops
 from tuckerops.training.dense import MonomialRegression
-from tuckerops.training.objective import Objective, predictions, taken
+from tuckerops.training.objective import Objective, predictions
 from tuckerops.training.search import match_samples
 from tuckerops.training.session import Session
 from tuckerops.training.windows import Windowing
@@ -39,7 +39,7 @@ def correct_defects(
         windowing.negligible,
     )
     windows, x = (
-        taken(objective.data, chosen),
+        objective.data.taken(chosen),
         windowing.tensor(windowing.series.quadrature()[0][1]),
     )
     x, durations = (

@@ -39,20 +39,9 @@ class Scale:
         return Scale(-self.centre / self.spread, 1 / self.spread)
 
 
-def shift_weights(architecture: Architecture) -> tuple[str | None, str | None]:
-    """The weights, if any, that can take up a shift of the inputs and of the outputs."""
-    if architecture.kind == "tucker":
-        return "factor_bias" if architecture.bias else None, None
-    if architecture.kind == "pinet":
-        return "input_bias", "output_bias"
-    return "coefficients", "coefficients"
-
-
-def output_weights(architecture: Architecture) -> tuple[str, ...]:
+def output_weights(architecture: Architecture) -> set[str]:
     """The weights in which the outputs are linear. Their first axis is the output."""
-    if architecture.kind == "tucker":
-        return ("output",) if architecture.output_rank else ("core",)
-    return ("output_weight", "output_bias") if architecture.kind == "pinet" else ("coefficients",)
+    return set(filter(None, architecture.end_maps()[1]))
 
 
 def rescaled(architecture: Architecture, flat: Tensor, factors: Tensor) -> Tensor:
@@ -67,7 +56,7 @@ def rescaled(architecture: Architecture, flat: Tensor, factors: Tensor) -> Tenso
 def converted(architecture: Architecture, flat: Tensor, inputs: Scale, outputs: Scale) -> Tensor:
     """Flat float64 weights of the same function, from standard inputs to standard outputs.
 
-    The inverse scales convert back. A centre must be zero where `shift_weights` names no weight.
+    The inverse scales convert back. A centre must be zero where no bias can take it up.
     """
     outputs = outputs.inverse()
     flat = rescaled(architecture, flat.double(), outputs.spread)
@@ -76,8 +65,8 @@ def converted(architecture: Architecture, flat: Tensor, inputs: Scale, outputs: 
         coefficients = substituted(named["coefficients"], architecture.degree, inputs)
         coefficients[:, 0] += outputs.centre
         return coefficients.view(-1)
-    matrix = named["factors" if architecture.kind == "tucker" else "input_weight"]
-    input_shift, output_shift = shift_weights(architecture)
+    (first, input_shift), (_, output_shift) = architecture.end_maps()
+    matrix = named[first]
     if input_shift:
         named[input_shift] += matrix @ inputs.centre
     if output_shift:

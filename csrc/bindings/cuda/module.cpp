@@ -39,7 +39,7 @@ py::object describe(const std::string& name, bool float64, const std::vector<int
   choices.terms = std::max(terms, 0);
   if (has_gradients(kernel)) {
     choices.wanted = (wants_input ? kWantsInput : 0) | expanded << kCoefficients;
-    for (const int block : weight_blocks(derive(choices))) choices.wanted |= 1 << block;
+    for (const int block : weight_blocks(choices)) choices.wanted |= 1 << block;
   }
   const DeviceLimits device{limits[0], limits[1], limits[2], limits[3]};
   const auto plan = plan_launch(kernel, dtype_of(float64), derive(choices), samples, device);

@@ -1,8 +1,7 @@
 // The wide plan's kernels for one instruction set.
 #pragma once
 
-#include "../../kernels/models/pinet.h"
-#include "../../kernels/models/tucker.h"
+#include "../../kernels/models/list.h"
 #include "layer.h"
 
 namespace tk::cpu::TK_ISA::wide {
@@ -39,8 +38,8 @@ TK_STAGE void run_lane(const Job& job, Task& task) {
     return (job.backward ? Layer<Own>::backward : Layer<Own>::forward)(lane, *job.layer);
   // The polynomial models do not compute in half precision.
   if constexpr (!Operands<Stored>::kPairs) {
-    if (lane.shape().kind == kTucker) return run_model<Tucker<Own>>(lane, *job.model, job.backward);
-    run_model<PiNet<Own>>(lane, *job.model, job.backward);
+    if (lane.shape().kind == kTucker) run_model<Tucker<Own>>(lane, *job.model, job.backward);
+    if (lane.shape().kind == kPiNet) run_model<PiNet<Own>>(lane, *job.model, job.backward);
   }
 }
 

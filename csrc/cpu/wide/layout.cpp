@@ -86,7 +86,7 @@ Layout model_layout(const Shape& shape) {
     choose_contraction(layout);
     consider_keeping(layout, kFactors, Index{shape.groups} * shape.total_rank, shape.inputs);
     consider_keeping_contraction(layout);
-  } else {
+  } else if (shape.kind == kPiNet) {
     consider_keeping(layout, kInputWeight, shape.block_size[kInputBias], shape.inputs);
     consider_keeping(layout, kMixWeight, shape.block_size[kMixBias], shape.rank[0]);
   }

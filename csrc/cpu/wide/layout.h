@@ -1,6 +1,7 @@
 // Chooses how the wide plan contracts a core, and which activations it keeps.
 #pragma once
 
+#include "../../kernels/models/list.h"
 #include "job.h"
 
 namespace tk::cpu::wide {

@@ -6,7 +6,7 @@
 namespace tk::cuda {
 
 // The grid is persistent: each warp takes every so many tiles of samples until none is left.
-template <class Spec, class SomeLane>
+template <class Spec, KernelLane SomeLane>
 TK_LANE_FN void run_tiles(const Block<Spec>& block, SomeLane lane,
                           const typename Spec::Kernel::Args& args) {
   constexpr int kWarps = Spec::tuning().warps;

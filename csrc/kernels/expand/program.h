@@ -1,5 +1,5 @@
 // A model as a few steps on polynomials, which turn its weights into monomial coefficients.
-// engine/expansion.cpp writes the program, and interpreter.h runs it.
+// The model's traits write the program, and interpreter.h runs it.
 #pragma once
 
 #include "../pack.h"
@@ -7,14 +7,20 @@
 
 namespace tk {
 
+constexpr Index kMaxExpansion = 1 << 28;  // doubles of working memory
+
 // Doubles [count, size, width] in the workspace: `count` polynomials of `size` monomials for each
 // of `columns` cores or hidden units. The columns are what SIMD runs along.
 struct Polynomials {
   int offset, count, size, columns;
 
-  TK_FN int width() const { return padded_columns(columns); }
-  TK_FN int at(int polynomial, int monomial, int column) const {
+  TK_FN constexpr int width() const { return padded_columns(columns); }
+  TK_FN constexpr int at(int polynomial, int monomial, int column) const {
     return offset + (polynomial * size + monomial) * width() + column;
+  }
+  TK_FN constexpr Polynomials slice(int first, int length = 1) const {
+    const Index start = offset + Index{first} * size * width();
+    return {static_cast<int>(lesser(start, kMaxExpansion)), length, size, columns};
   }
 };
 
@@ -45,7 +51,66 @@ struct Program {
   Instruction instructions[kMaxInstructions];
   Polynomials result;
 
-  TK_FN Index raised_size() const { return Index{1 + inputs} * lower_monomials; }
+  TK_FN constexpr Index raised_size() const { return Index{1 + inputs} * lower_monomials; }
+};
+
+class ProgramWriter {
+ public:
+  TK_FN constexpr explicit ProgramWriter(const Choices& choices) {
+    program_.inputs = choices.inputs;
+    program_.degree = choices.degree;
+    program_.lower_monomials = monomial_count(choices.inputs, choices.degree - 1);
+  }
+
+  // `count` affine functions of `arguments` numbers for each column: see Functions. These come
+  // before any instruction, and those of x first.
+  TK_FN constexpr Polynomials functions(int count, int arguments, int columns, int block,
+                                        int bias_block, int function_stride, int column_stride) {
+    const Polynomials held = allocate(count, 1 + arguments, columns);
+    program_.functions[program_.function_sets++] = {held, block, bias_block, function_stride,
+                                                    column_stride};
+    program_.functions_size = used();
+    return held;
+  }
+
+  // The two operations of Instruction.
+  TK_FN constexpr Polynomials multiply(const Polynomials& in, const Polynomials& by,
+                                       const Polynomials& plus = {}) {
+    int size = 1;
+    for (int degree = 1; size <= in.size; ++degree) size = monomial_count(program_.inputs, degree);
+    return append(
+        {Instruction::kMultiply, in, by, plus, allocate(in.count / by.count, size, in.columns)});
+  }
+
+  TK_FN constexpr Polynomials mix(const Polynomials& in, const Polynomials& by) {
+    return append({Instruction::kMix, in, by, {}, allocate(1, in.size, by.columns)});
+  }
+
+  // If not, the program's offsets mean nothing.
+  TK_FN constexpr bool fits() const { return size_ + program_.raised_size() <= kMaxExpansion; }
+
+  TK_FN constexpr const Program& program() const { return program_; }
+
+  TK_FN constexpr void finish(const Polynomials& result) {
+    program_.result = result;
+    program_.workspace_size = used();
+  }
+
+ private:
+  TK_FN constexpr int used() const { return static_cast<int>(lesser(size_, kMaxExpansion)); }
+
+  TK_FN constexpr Polynomials allocate(int count, int size, int columns) {
+    const Polynomials made{used(), count, size, columns};
+    size_ += Index{count} * size * made.width();
+    return made;
+  }
+
+  TK_FN constexpr Polynomials append(const Instruction& instruction) {
+    return (program_.instructions[program_.length++] = instruction).out;
+  }
+
+  Program program_{};
+  Index size_ = 0;
 };
 
 }  // namespace tk

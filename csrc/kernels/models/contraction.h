@@ -16,6 +16,30 @@
 
 namespace tk {
 
+TK_FN constexpr int rank_product(const Choices& choices, int first, int last) {
+  int product = 1;
+  for (int mode = first; mode < last; ++mode) product *= choices.rank[mode];
+  return product;
+}
+
+// Lays out the levels of a contraction whose matrix product takes the modes from `split` on.
+TK_FN constexpr void split_core(Shape& shape, int split) {
+  shape.split = split;
+  int rows = 0;
+  for (int mode = 0; mode <= split; ++mode) {
+    shape.partial[mode] = {rows, shape.group_outputs * rank_product(shape, 0, mode)};
+    rows += shape.partial[mode].size;
+  }
+  shape.partial_rows = rows;
+  for (int mode = split; mode < shape.degree; ++mode) {
+    shape.product[mode] = {rows, rank_product(shape, mode, shape.degree)};
+    rows += shape.product[mode].size;
+  }
+  shape.product_rows = rows - shape.partial_rows;
+  shape.core_rows = shape.partial[split].size;
+  shape.core_columns = shape.product[split].size;
+}
+
 // The levels product(k).
 template <class Lane>
 struct Kronecker {

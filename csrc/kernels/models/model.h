@@ -1,33 +1,33 @@
-// The model that a shape names. A new model is one file in this folder and a line in each switch.
+// The passes of the model that a shape names.
 #pragma once
 
 #include "../expand/guard.h"
-#include "pinet.h"
-#include "polynomial.h"
-#include "tucker.h"
+#include "list.h"
 
 namespace tk {
 
-// The model from its own weights, whether or not it has been expanded.
+// The model from its own weights, whether or not it has been expanded. Each model's header has
+// these two functions.
 template <class Lane>
-struct Contraction {
+struct Factored {
   using Value = typename Lane::Value;
 
   static TK_LANE_FN void forward(Lane& lane, const Value* x, Value* y) {
     TK_SHAPE;
-    TK_IF(shape.kind == kTucker) Tucker<Lane>::forward(lane, x, y);
-    TK_IF(shape.kind == kPiNet) PiNet<Lane>::forward(lane, x, y);
-    TK_IF(shape.kind == kPolynomial) Polynomial<Lane>::forward(lane, x, y);
+#define TK_CASE(Name) TK_IF(shape.kind == k##Name) Name<Lane>::forward(lane, x, y);
+    TK_MODELS(TK_CASE)
+#undef TK_CASE
   }
 
   // Sums the weights' gradients for the cotangent gy, and writes x's to gx unless that is null.
-  // Given an error, the cotangent is that error's derivative, and gy is only room for it.
-  static TK_LANE_FN void backward(Lane& lane, const Value* x, Value* gy, Value* gx,
-                                  SquaredError<Lane>* error = nullptr) {
+  // A seed that is not null, such as a SquaredError, makes the cotangent from the outputs that the
+  // pass recomputes; gy is then only room for it.
+  template <class Seed>
+  static TK_LANE_FN void backward(Lane& lane, const Value* x, Value* gy, Value* gx, Seed* seed) {
     TK_SHAPE;
-    TK_IF(shape.kind == kTucker) Tucker<Lane>::backward(lane, x, gy, gx, error);
-    TK_IF(shape.kind == kPiNet) PiNet<Lane>::backward(lane, x, gy, gx, error);
-    TK_IF(shape.kind == kPolynomial) Polynomial<Lane>::backward(lane, x, gy, gx, error);
+#define TK_CASE(Name) TK_IF(shape.kind == k##Name) Name<Lane>::backward(lane, x, gy, gx, seed);
+    TK_MODELS(TK_CASE)
+#undef TK_CASE
   }
 };
 
@@ -43,21 +43,22 @@ struct Model {
       TK_ROWS(scaled, shape.inputs);
       if (everywhere(scale(lane, x, scaled))) return Polynomial<Lane>::forward(lane, scaled, y);
     }
-    Contraction<Lane>::forward(lane, x, y);
+    Factored<Lane>::forward(lane, x, y);
   }
 
+  template <class Seed = SquaredError<Lane>>
   static TK_STAGE void backward(Lane& lane, const Value* x, Value* gy, Value* gx,
-                                SquaredError<Lane>* error = nullptr) {
+                                Seed* seed = nullptr) {
     TK_SHAPE;
     TK_IF(shape.expanded != 0) {
       TK_ROWS(scaled, shape.inputs);
       if (!lane.any(!everywhere(scale(lane, x, scaled)))) {
-        Polynomial<Lane>::backward(lane, scaled, gy, gx, error);
+        Polynomial<Lane>::backward(lane, scaled, gy, gx, seed);
         if (gx) Guard<Lane>::unscale_gradient(lane, gx);
         return;
       }
     }
-    Contraction<Lane>::backward(lane, x, gy, gx, error);
+    Factored<Lane>::backward(lane, x, gy, gx, seed);
   }
 
   // An input at which nothing overflows, for slots whose result is not used.

@@ -6,12 +6,101 @@
 // `inner` is the bracket: C_j's argument in v1, S_j's result in ncp.
 #pragma once
 
-#include "../squared_error.h"
+#include "traits.h"
 
 namespace tk {
 
-template <class Lane>
-struct PiNet {
+// Only the engine makes kFoldedV1: see engine/folding.h.
+enum PiNetVariant : int { kV1, kCcp, kNcp, kNcpSkip, kFoldedV1 };
+enum PiNetBlock : int {
+  kInputWeight,
+  kInputBias,
+  kOutputWeight,
+  kOutputBias,
+  kMixWeight,
+  kMixBias
+};
+
+struct PiNetTraits {
+  static constexpr char kName[] = "pinet";
+  static constexpr int kLeastDegree = 1, kVariants = kFoldedV1;
+  static TK_FN constexpr int rank_count(const Choices&) { return 1; }
+
+  template <class Add>
+  static TK_FN constexpr void weights(const Choices& choices, const Add& add) {
+    const int width = choices.rank[0], mixes = mix_count(choices);
+    add("input_weight", kInputWeight, {choices.degree, width, choices.inputs});
+    add("input_bias", kInputBias, {choices.degree, width});
+    add("output_weight", kOutputWeight, {choices.outputs, width});
+    add("output_bias", kOutputBias, {choices.outputs});
+    if (mixes) add("mix_weight", kMixWeight, {mixes, width, width});
+    if (mixes) add("mix_bias", kMixBias, {mixes, width});
+  }
+
+  static TK_FN constexpr Footprint derive(Shape& shape) {
+    const Index width = shape.rank[0], *sizes = shape.block_size;
+    const Index layers =
+        sizes[kInputWeight] + sizes[kInputBias] + sizes[kMixWeight] + sizes[kMixBias];
+    return {.products = 2 * shape.degree * width,
+            .forward_rows = 3 * width,
+            .backward_rows = (shape.degree + 2) * width,
+            .unrolled_weights = (layers + sizes[kOutputBias]) / shape.degree + sizes[kOutputWeight],
+            .separable = false};
+  }
+
+  template <class Visit>
+  static TK_FN constexpr void matrices(const Shape& shape, const Visit& visit) {
+    visit(input(shape, 0));
+    visit(mix(shape, 1));
+    visit(output(shape));
+  }
+
+  static TK_FN constexpr Polynomials expand(const Shape& shape, ProgramWriter& writer) {
+    const int width = shape.rank[0];
+    const Polynomials us =
+        writer.functions(shape.degree, shape.inputs, width, kInputWeight, kInputBias, width, 1);
+    const Polynomials mixes =
+        writer.functions(mix_count(shape), width, width, kMixWeight, kMixBias, width, 1);
+    const Polynomials last =
+        writer.functions(1, width, shape.outputs, kOutputWeight, kOutputBias, 0, 1);
+    Polynomials state = us.slice(0);
+    for (int layer = 1; layer < shape.degree; ++layer) {
+      const Polynomials u = us.slice(layer);
+      const Polynomials gate =
+          shape.variant == kCcp ? state : writer.mix(state, mixes.slice(layer - 1));
+      const Polynomials skip = shape.variant == kV1    ? u
+                               : shape.variant == kNcp ? Polynomials{}
+                                                       : state;
+      state = writer.multiply(gate, u, skip);
+    }
+    // The last state has the most monomials, so v1's last C goes into O first.
+    return writer.mix(
+        state, shape.variant == kV1 ? writer.mix(mixes.slice(shape.degree - 1), last) : last);
+  }
+
+ protected:
+  static TK_FN constexpr int mix_count(const Choices& choices) {
+    if (choices.variant == kCcp) return 0;
+    return choices.degree - (choices.variant == kV1 ? 0 : choices.variant == kFoldedV1 ? 2 : 1);
+  }
+
+  static TK_FN constexpr Map input(const Shape& shape, int layer) {
+    const int row = layer * shape.rank[0];
+    return {shape.rank[0], shape.inputs, kInputWeight, row * shape.inputs, kInputBias, row};
+  }
+
+  static TK_FN constexpr Map mix(const Shape& shape, int layer) {
+    const int width = shape.rank[0], row = (shape.variant == kV1 ? layer : layer - 1) * width;
+    return {width, width, kMixWeight, row * width, kMixBias, row};
+  }
+
+  static TK_FN constexpr Map output(const Shape& shape) {
+    return {shape.outputs, shape.rank[0], kOutputWeight, 0, kOutputBias, 0};
+  }
+};
+
+template <ModelLane Lane>
+struct PiNet : PiNetTraits {
   using Value = typename Lane::Value;
 
   static TK_STAGE void forward(Lane& lane, const Value* x, Value* y) {
@@ -26,8 +115,8 @@ struct PiNet {
     lane.apply(output(shape), state, y);
   }
 
-  static TK_STAGE void backward(Lane& lane, const Value* x, Value* gy, Value* gx,
-                                SquaredError<Lane>* error) {
+  template <class Seed>
+  static TK_STAGE void backward(Lane& lane, const Value* x, Value* gy, Value* gx, Seed* seed) {
     TK_SHAPE;
     TK_ROWS(states, shape.rank[0] * shape.degree);
     TK_ROWS(us, shape.rank[0] * (Lane::kScarceRows ? 1 : shape.degree));
@@ -48,9 +137,9 @@ struct PiNet {
       end_layer(lane, layer, state(layer - 1, layer), u, inner, state(layer, layer));
     });
     Value* const gstate = state(top, top);
-    if (error) {
+    if (seed) {
       lane.apply(output(shape), gstate, gy);
-      error->replace_by_derivatives(lane, gy);
+      seed->replace_by_derivatives(lane, gy);
     }
     lane.accumulate(output(shape), gy, gstate);
     lane.template apply_transposed<false>(output(shape), gy, gstate);
@@ -75,20 +164,6 @@ struct PiNet {
   // Whether this layer of v1 has its C.
   static TK_FN bool mixes(const Shape& shape, int layer) {
     return shape.variant == kV1 || (0 < layer && layer < shape.degree - 1);
-  }
-
-  static TK_FN Map input(const Shape& shape, int layer) {
-    const int row = layer * shape.rank[0];
-    return {shape.rank[0], shape.inputs, kInputWeight, row * shape.inputs, kInputBias, row};
-  }
-
-  static TK_FN Map mix(const Shape& shape, int layer) {
-    const int width = shape.rank[0], row = (shape.variant == kV1 ? layer : layer - 1) * width;
-    return {width, width, kMixWeight, row * width, kMixBias, row};
-  }
-
-  static TK_FN Map output(const Shape& shape) {
-    return {shape.outputs, shape.rank[0], kOutputWeight, 0, kOutputBias, 0};
   }
 
   static TK_LANE_FN void begin_layer(Lane& lane, int layer, const Value* x, const Value* before,

@@ -4,12 +4,43 @@
 // their degree. x_i times that run gives the next run of the degree above, so no table is needed.
 #pragma once
 
-#include "../squared_error.h"
+#include "traits.h"
 
 namespace tk {
 
-template <class Lane>
-struct Polynomial {
+struct PolynomialTraits {
+  static constexpr char kName[] = "polynomial";
+  static constexpr int kLeastDegree = 0, kVariants = 1;
+  static TK_FN constexpr int rank_count(const Choices&) { return 0; }
+
+  template <class Add>
+  static TK_FN constexpr void weights(const Choices& choices, const Add& add) {
+    add("coefficients", kCoefficients,
+        {choices.outputs, monomial_count(choices.inputs, choices.degree)});
+  }
+
+  // The planners price monomials themselves, since any model may be expanded into them.
+  static TK_FN constexpr Footprint derive(Shape& shape) {
+    shape.monomials = monomial_count(shape.inputs, shape.degree);
+    shape.lower_monomials = monomial_count(shape.inputs, shape.degree - 1);
+    return {0, 0, 0, 0, /*separable=*/true};
+  }
+
+  template <class Visit>
+  static TK_FN constexpr void matrices(const Shape& shape, const Visit& visit) {
+    visit(coefficients(shape));
+  }
+
+  // It is its own expansion.
+  static TK_FN constexpr Polynomials expand(const Shape&, ProgramWriter&) { return {}; }
+
+  static TK_FN constexpr Map coefficients(const Shape& shape) {
+    return {shape.outputs, shape.monomials, kCoefficients, 0, kNoBlock, 0};
+  }
+};
+
+template <ModelLane Lane>
+struct Polynomial : PolynomialTraits {
   using Value = typename Lane::Value;
 
   static TK_STAGE void forward(Lane& lane, const Value* x, Value* y) {
@@ -19,21 +50,17 @@ struct Polynomial {
     lane.apply(coefficients(shape), monomials, y);
   }
 
-  static TK_STAGE void backward(Lane& lane, const Value* x, Value* gy, Value* gx,
-                                SquaredError<Lane>* error) {
+  template <class Seed>
+  static TK_STAGE void backward(Lane& lane, const Value* x, Value* gy, Value* gx, Seed* seed) {
     TK_SHAPE;
     TK_ROWS(monomials, shape.monomials);
     fill_monomials(lane, x, monomials);
-    if (error) {
+    if (seed) {
       lane.apply(coefficients(shape), monomials, gy);
-      error->replace_by_derivatives(lane, gy);
+      seed->replace_by_derivatives(lane, gy);
     }
     lane.accumulate(coefficients(shape), gy, monomials);
     if (gx) input_gradient(lane, x, gy, monomials, gx);
-  }
-
-  static TK_FN Map coefficients(const Shape& shape) {
-    return {shape.outputs, shape.monomials, kCoefficients, 0, kNoBlock, 0};
   }
 
   static TK_LANE_FN void fill_monomials(Lane& lane, const Value* x, Value* monomials) {

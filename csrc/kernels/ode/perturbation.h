@@ -28,7 +28,7 @@ struct Unsummed : Lane {
 
 // Keeps the outputs that a backward pass recomputes, and gives it w as their cotangent.
 template <class Lane>
-struct SquaredError<Unsummed<Lane>> {
+struct PerturbationSeed {
   using Value = typename Lane::Value;
 
   const Value* w;
@@ -63,7 +63,7 @@ struct PerturbedField {
     TK_ROWS(gy, shape.outputs);
     TK_ROWS(gx, shape.inputs);
     Unsummed<Lane> unsummed(lane);
-    SquaredError<Unsummed<Lane>> seed{x, out + shape.states};
+    PerturbationSeed<Lane> seed{x, out + shape.states};
     Model<Unsummed<Lane>>::backward(unsummed, x + shape.states, gy, gx, &seed);
     TK_UNROLL for (int i = 0; i < shape.states; ++i) out[i] = Value(kHaste) * gx[i] + push[i];
   }

@@ -1,68 +1,68 @@
-"""The three models. The batch is the last axis throughout, which is fastest for small ranks."""
+"""Runs a model's `reference` on samples, or on polynomials, which multiplies it out.
+
+The last axis of every value holds the samples, which is fastest for small ranks, or else the
+monomials' coefficients. In both cases `bias[..., None]` is a constant, and `matrix @ value` mixes.
+"""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from tuckerops.ops.architecture import Architecture
-from tuckerops.ops.monomials import homogeneous_count
-
-Weights = dict[str, Tensor]
+from tuckerops.ops.monomials import monomial_count, raised_monomials
 
 
 def evaluate(architecture: Architecture, weights: Sequence[Tensor], x: Tensor) -> Tensor:
-    model = {"tucker": _tucker, "pinet": _pinet, "polynomial": _polynomial}[architecture.kind]
-    columns = x.reshape(-1, architecture.in_features).T
-    y = model(architecture, architecture.named(weights), columns)
+    samples = Inputs(x.reshape(-1, architecture.in_features).T)
+    y = architecture.reference(architecture.named(weights), samples)
     return y.T.contiguous().view(*x.shape[:-1], architecture.out_features)
 
 
-def _tucker(architecture: Architecture, weights: Weights, x: Tensor) -> Tensor:
-    z = weights["factors"] @ x
-    if architecture.bias:
-        z = z + weights["factor_bias"][..., None]
-    leading = list(z.split(list(architecture.ranks), dim=1))
-    columns = leading.pop()
-    groups = z.shape[0]
-    # One matrix product takes about half of the modes, so nothing is of size batch × core.
-    while (
-        leading
-        and leading[-1].shape[1] * columns.shape[1] ** 2 <= weights["core"].numel() // groups
-    ):
-        columns = (leading.pop()[:, :, None] * columns[:, None]).flatten(1, 2)
-    partial = weights["core"].reshape(groups, -1, columns.shape[1]) @ columns
-    for mode in reversed(leading):
-        rank = mode.shape[1]
-        partial = (partial.unflatten(1, (partial.shape[1] // rank, rank)) * mode[:, None]).sum(2)
-    y = partial.flatten(0, 1)
-    return weights["output"] @ y if architecture.output_rank else y
+def coefficients(architecture: Architecture, weights: Sequence[Tensor]) -> Tensor:
+    return architecture.reference(architecture.named(weights), _Variables())
 
 
-def _pinet(architecture: Architecture, weights: Weights, x: Tensor) -> Tensor:
-    def affine(name: str, value: Tensor, *layer: int) -> Tensor:
-        bias = weights[f"{name}_bias"][layer]
-        return torch.addmm(bias[:, None], weights[f"{name}_weight"][layer], value)
+class Inputs:
+    """A model's inputs, and the arithmetic on what it makes of them. Forms are affine in them."""
 
-    state = affine("input", x, 0)
-    if architecture.variant == "v1":
-        state = affine("mix", state, 0)
-    for layer in range(1, architecture.degree):
-        u = affine("input", x, layer)
-        if architecture.variant == "v1":
-            state = affine("mix", u * (state + 1), layer)
-        elif architecture.variant == "ccp":
-            state = u * state + state
-        else:
-            product = u * affine("mix", state, layer - 1)
-            state = product + state if architecture.variant == "ncp_skip" else product
-    return affine("output", state)
+    def __init__(self, columns: Tensor) -> None:
+        self.columns = columns
+
+    def forms(self, matrix: Tensor, bias: Tensor | None) -> Tensor:
+        return matrix @ self.columns if bias is None else matrix @ self.columns + bias[..., None]
+
+    def add(self, value: Tensor, lower: Tensor) -> Tensor:
+        """`lower` must not have the higher degree."""
+        return value + lower
+
+    def multiply(self, forms: Tensor, values: Tensor) -> Tensor:
+        return forms * values
+
+    def dot(self, forms: Tensor, values: Tensor) -> Tensor:
+        """The products, summed over the last axis but one."""
+        return (forms * values).sum(-2)
 
 
-def _polynomial(architecture: Architecture, weights: Weights, x: Tensor) -> Tensor:
-    variables = architecture.in_features
-    levels = [torch.ones_like(x[:1]), x][: architecture.degree + 1]
-    for below in range(1, architecture.degree):
-        runs = [homogeneous_count(variables - i, below) for i in range(variables)]
-        levels.append(torch.cat([x[i] * levels[-1][-run:] for i, run in enumerate(runs)]))
-    return weights["coefficients"] @ torch.cat(levels)
+class _Variables(Inputs):
+    def __init__(self) -> None:
+        """The inputs are the variables themselves, so there are no columns."""
+
+    def forms(self, matrix: Tensor, bias: Tensor | None) -> Tensor:
+        return pad(matrix, (1, 0)) if bias is None else torch.cat([bias[..., None], matrix], -1)
+
+    def add(self, value: Tensor, lower: Tensor) -> Tensor:
+        return value + pad(lower, (0, value.shape[-1] - lower.shape[-1]))
+
+    def multiply(self, forms: Tensor, values: Tensor) -> Tensor:
+        return self.dot(forms[..., None, :], values[..., None, :])
+
+    def dot(self, forms: Tensor, values: Tensor) -> Tensor:
+        products, variables, degree = forms.mT @ values, forms.shape[-1] - 1, 0
+        while monomial_count(variables, degree) < values.shape[-1]:
+            degree += 1
+        raised = torch.tensor(raised_monomials(variables, degree), device=values.device)
+        missing = monomial_count(variables, degree + 1) - values.shape[-1]
+        by_one, by_x = pad(products[..., 0, :], (0, missing)), products[..., 1:, :]
+        return by_one.index_add(-1, raised.flatten(), by_x.flatten(-2))

@@ -8,9 +8,8 @@ warm-up call all of it can be captured in a CUDA graph.
 from tuckerops.ops.wide_cuda.contraction import multilinear, multilinear_backward
 from tuckerops.ops.wide_cuda.library import LIBRARY
 from tuckerops.ops.wide_cuda.models import evaluate
-from tuckerops.ops.wide_cuda.training import loss_and_gradient
 
-__all__ = ["evaluate", "loss_and_gradient"]
+__all__ = ["evaluate"]
 
 LIBRARY.impl("multilinear", multilinear, "CUDA")
 LIBRARY.impl("multilinear_backward", multilinear_backward, "CUDA")
