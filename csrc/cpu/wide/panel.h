@@ -7,9 +7,11 @@ namespace tk::cpu::TK_ISA::wide {
 
 constexpr int kPanelRows = 6, kStripVectors = kRegisters / 8;
 
-// The rows of the next panel, when this many are left. Two rows alone would wait on their loads.
+// The rows of the next panel, when this many are left. A panel of one or two rows would wait on
+// its loads, so the last two are evened out.
 TK_FN int panel_rows(Index left) {
-  return left >= kPanelRows + 4 || (left | 1) == kPanelRows + 1 ? kPanelRows : left >= 4 ? 4 : 1;
+  if (left >= 2 * kPanelRows) return kPanelRows;
+  return static_cast<int>(left > kPanelRows ? (left + 1) / 2 : left == 2 ? 1 : left);
 }
 
 // Fetches a block of memory that a later panel will need, a few cache lines before each strip.
@@ -58,7 +60,9 @@ struct Panel {
   template <class Finish>
   TK_FN void run(int rows, const Finish& finish, Prefetch& ahead) const {
     if (rows == kPanelRows) return run_rows<kPanelRows>(finish, ahead);
-    return rows == 4 ? run_rows<4>(finish, ahead) : run_rows<1>(finish, ahead);
+    if (rows == 5) return run_rows<5>(finish, ahead);
+    if (rows == 4) return run_rows<4>(finish, ahead);
+    return rows == 3 ? run_rows<3>(finish, ahead) : run_rows<1>(finish, ahead);
   }
 
  private:
