@@ -1,12 +1,16 @@
 #include "folding.h"
 
 #include <algorithm>
+#include <span>
 
 namespace tk {
 namespace {
 
-// The folded model has its own copy of these blocks. It shares the mixing matrices that are left.
-constexpr int kCopied[] = {kInputWeight, kInputBias, kOutputWeight, kOutputBias};
+// The folded model has its own copy of these blocks. It shares what is left of the others.
+std::span<const int> copied_blocks(const Shape& shape) {
+  static constexpr int kEnds[] = {kInputWeight, kInputBias, kOutputWeight, kOutputBias};
+  return std::span(kEnds).first(2 * folded_ends(shape));
+}
 
 Index teams_for(const Context& context, const Composition& maps) {
   constexpr Index kWorkPerTeam = 1 << 16;
@@ -18,20 +22,24 @@ Index teams_for(const Context& context, const Composition& maps) {
 }  // namespace
 
 bool can_fold(const Shape& shape) {
-  return shape.kind == kPiNet && shape.variant == kV1 && shape.degree >= 2;
+  return shape.kind == kPiNet && (shape.variant == kV1 || shape.variant == kNcp) &&
+         shape.degree >= 2;
 }
+
+int folded_ends(const Shape& shape) { return shape.variant == kV1 ? 2 : 1; }
 
 Shape folded_shape(const Shape& shape) {
   Choices choices = shape;
-  choices.variant = kFoldedV1;
+  choices.variant = shape.variant == kV1 ? kFoldedV1 : kFoldedNcp;
   if (shape.wanted & ~kWantsInput)
-    for (const int block : kCopied) choices.wanted |= 1 << block;
+    for (const int block : copied_blocks(shape)) choices.wanted |= 1 << block;
   if (shape.degree == 2) choices.wanted &= ~(1 << kMixWeight | 1 << kMixBias);
   return derive(choices);
 }
 
 double folding_cost(const Shape& shape) {
-  return static_cast<double>(shape.rank[0]) * shape.rank[0] * (shape.inputs + shape.outputs);
+  const int outer = shape.inputs + (folded_ends(shape) == 2 ? shape.outputs : 0);
+  return static_cast<double>(shape.rank[0]) * shape.rank[0] * outer;
 }
 
 Folder::Folder(const Context& context, LaneLaunch& launch)
@@ -42,12 +50,13 @@ Folder::Folder(const Context& context, LaneLaunch& launch)
     weights_[block] = const_cast<void*>(launch.weights[block]);
     gradients_[block] = launch.gradients[block];
   }
-  for (const int block : kCopied) size += shape_.block_size[block];
+  for (const int block : copied_blocks(shape_)) size += shape_.block_size[block];
   memory_ = context.reals(2 * size);
 
-  Blocks folded{};
+  Blocks folded = weights_;
+  folded_gradients_ = gradients_;
   void* next = memory_.get();
-  for (const int block : kCopied) {
+  for (const int block : copied_blocks(shape_)) {
     folded[block] = next;
     folded_gradients_[block] = context.advanced(next, size);
     next = context.advanced(next, shape_.block_size[block]);
@@ -65,22 +74,23 @@ Folder::Folder(const Context& context, LaneLaunch& launch)
     launch.gradients[block] = folded_gradients_[block];
   }
   copy_later_inputs(folded, weights_);
-  for (const Composition& maps : ends(weights_, folded))
-    context.run_teams<Compose>(maps, teams_for(context, maps));
+  const auto maps = ends(weights_, folded);
+  for (int end = 0; end < folded_ends(shape_); ++end)
+    context.run_teams<Compose>(maps[end], teams_for(context, maps[end]));
 }
 
 void Folder::pull_back() const {
   if (!folded_gradients_[kInputWeight]) return;
   copy_later_inputs(gradients_, folded_gradients_);
   const auto maps = ends(weights_, folded_gradients_), found = ends(gradients_, folded_gradients_);
-  for (int end = 0; end < 2; ++end)
+  for (int end = 0; end < folded_ends(shape_); ++end)
     context_.run_teams<ComposeBackward>({maps[end], found[end].outer, found[end].inner},
                                         teams_for(context_, maps[end]));
 }
 
 Affine Folder::map(const Blocks& blocks, int matrix, int bias, Index layer) const {
   const auto at = [&](int block) {
-    const Index offset = shape_.block_size[block] / shape_.degree * layer;
+    const Index offset = layer * shape_.rank[0] * (block == kMixWeight ? shape_.rank[0] : 1);
     return blocks[block] ? context_.advanced(blocks[block], offset) : nullptr;
   };
   return {at(matrix), at(bias)};

@@ -1,5 +1,6 @@
 // PiNet v1 has two affine maps in a row at each end: C_1 after U_1, and O after C_n. Multiplying
-// them out once a call leaves each sample n - 2 of its n mixing matrices.
+// them out once a call leaves each sample n - 2 of its n mixing matrices. So it is with ncp,
+// which has S_2 after U_1.
 #pragma once
 
 #include <array>
@@ -11,7 +12,8 @@ namespace tk {
 bool can_fold(const Shape& shape);
 Shape folded_shape(const Shape& shape);
 
-// The multiply-adds that folding takes.
+// How many pairs of maps fold, and the multiply-adds that folding them takes.
+int folded_ends(const Shape& shape);
 double folding_cost(const Shape& shape);
 
 class Folder {

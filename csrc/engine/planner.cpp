@@ -45,12 +45,14 @@ Shape expanded_shape(const Shape& shape) {
 bool should_fold(const Context& context, const LaneLaunch& launch) {
   const Shape& shape = *launch.shape;
   if (!can_fold(shape)) return false;
-  // Folding takes four products, and saves a sample two in each of three. Both passes must agree,
-  // or the second cannot use what the first has kept.
-  if (context.backend.is_wide(launch))
-    return 6 * (launch.samples - 32) > 4 * (Index{shape.inputs} + shape.outputs);
-  const double saving = 2.0 * shape.rank[0] * shape.rank[0] * launch.evaluations *
-                        static_cast<double>(launch.samples);
+  const double mixing = static_cast<double>(folded_ends(shape)) * shape.rank[0] * shape.rank[0];
+  const double samples = static_cast<double>(launch.samples);
+  // A forward and a backward pass fold in four products, and use each matrix in three. They must
+  // agree, or the second cannot use what the first has kept.
+  if (context.backend.is_wide(launch)) return 3 * mixing * (samples - 32) > 4 * folding_cost(shape);
+  // A narrow ncp has too little to gain.
+  if (shape.variant != kV1) return false;
+  const double saving = mixing * launch.evaluations * samples;
   // Its plain loops over rows cost a third of what the expansion's do.
   return saving > price_of(folding_cost(shape) / 3,
                            context.backend.costs(context.host, context.dtype), shape) &&

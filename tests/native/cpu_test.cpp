@@ -81,7 +81,7 @@ int main() {
     // Wide models, whose threads take samples or share products.
     for (const Index samples : {33, 330}) {
       for (const std::vector<int64_t>& code :
-           {std::vector<int64_t>{kPiNet, 131, 17, 3, pick({kV1, kV1, kCcp, kNcpSkip}), 0, 0, 1,
+           {std::vector<int64_t>{kPiNet, 131, 17, 3, pick({kV1, kNcp, kNcp, kNcpSkip}), 0, 0, 1,
                                  129},
             {kTucker, 29, 131, 2, 0, 0, 0, 1, 5, 4},
             {kTucker, 130, 5, 3, 0, 1, 97, 1, 3, 7, 16}})

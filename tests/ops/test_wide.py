@@ -20,6 +20,7 @@ WIDE = {
         variant: Architecture.pinet(131, 18, 3, 150, variant=variant)
         for variant in ("v1", "ccp", "ncp", "ncp_skip")
     },
+    "ncp-2": Architecture.pinet(24, 5, 2, 200, variant="ncp"),
     "v1-2": Architecture.pinet(24, 40, 2, 300),
     "ncp-short": Architecture.pinet(24, 3, 4, 103, variant="ncp"),
 }

@@ -2,7 +2,7 @@
 //   v1        s_j = C_j (u_j * (s_(j-1) + 1)),  s_0 = 0
 //   ccp       s_j = u_j * s_(j-1) + s_(j-1),    s_1 = u_1
 //   ncp       s_j = u_j * (S_j s_(j-1)),        s_1 = u_1;  ncp_skip adds s_(j-1)
-// and y = O s_n. Folded, v1 has no C_1 and no C_n.
+// and y = O s_n. Folded, v1 has no C_1 and no C_n, and ncp has no S_2.
 // `inner` is the bracket: C_j's argument in v1, S_j's result in ncp.
 #pragma once
 
@@ -10,8 +10,8 @@
 
 namespace tk {
 
-// Only the engine makes kFoldedV1: see engine/folding.h.
-enum PiNetVariant : int { kV1, kCcp, kNcp, kNcpSkip, kFoldedV1 };
+// Only the engine makes the folded variants: see engine/folding.h.
+enum PiNetVariant : int { kV1, kCcp, kNcp, kNcpSkip, kFoldedV1, kFoldedNcp };
 enum PiNetBlock : int {
   kInputWeight,
   kInputBias,
@@ -81,7 +81,7 @@ struct PiNetTraits {
  protected:
   static TK_FN constexpr int mix_count(const Choices& choices) {
     if (choices.variant == kCcp) return 0;
-    return choices.degree - (choices.variant == kV1 ? 0 : choices.variant == kFoldedV1 ? 2 : 1);
+    return choices.degree - (choices.variant == kV1 ? 0 : choices.variant >= kFoldedV1 ? 2 : 1);
   }
 
   static TK_FN constexpr Map input(const Shape& shape, int layer) {
@@ -90,7 +90,8 @@ struct PiNetTraits {
   }
 
   static TK_FN constexpr Map mix(const Shape& shape, int layer) {
-    const int width = shape.rank[0], row = (shape.variant == kV1 ? layer : layer - 1) * width;
+    const int first = shape.variant == kV1 ? 0 : shape.variant == kFoldedNcp ? 2 : 1;
+    const int width = shape.rank[0], row = (layer - first) * width;
     return {width, width, kMixWeight, row * width, kMixBias, row};
   }
 
@@ -161,6 +162,15 @@ struct PiNet : PiNetTraits {
     return shape.variant == kV1 || shape.variant == kFoldedV1;
   }
 
+  static TK_FN bool is_folded_away(const Shape& shape, int layer) {
+    return shape.variant == kFoldedNcp && layer == 1;
+  }
+
+  // Whether ncp's product is its whole state.
+  static TK_FN bool is_plain_ncp(const Shape& shape) {
+    return shape.variant == kNcp || shape.variant == kFoldedNcp;
+  }
+
   // Whether this layer of v1 has its C.
   static TK_FN bool mixes(const Shape& shape, int layer) {
     return shape.variant == kV1 || (0 < layer && layer < shape.degree - 1);
@@ -173,6 +183,8 @@ struct PiNet : PiNetTraits {
     if (is_v1(shape)) {
       if (layer == 0) return copy_rows(inner, u, shape.rank[0]);
       TK_UNROLL for (int i = 0; i < shape.rank[0]; ++i) inner[i] = u[i] * before[i] + u[i];
+    } else if (is_folded_away(shape, layer)) {
+      copy_rows(inner, before, shape.rank[0]);
     } else if (shape.variant != kCcp && layer > 0) {
       lane.apply(mix(shape, layer), before, inner);
     }
@@ -188,7 +200,7 @@ struct PiNet : PiNetTraits {
     if (layer == 0) return copy_rows(after, u, shape.rank[0]);
     const Value* gate = shape.variant == kCcp ? before : inner;
     TK_UNROLL for (int i = 0; i < shape.rank[0]; ++i) after[i] =
-        shape.variant == kNcp ? u[i] * gate[i] : u[i] * gate[i] + before[i];
+        is_plain_ncp(shape) ? u[i] * gate[i] : u[i] * gate[i] + before[i];
   }
 
   // Takes gstate back through one layer, and replaces u by its cotangent.
@@ -222,8 +234,9 @@ struct PiNet : PiNetTraits {
         inner[i] = gstate[i] * u[i];
         u[i] = gu;
       }
+      if (is_folded_away(shape, layer)) return copy_rows(gstate, inner, width);
       lane.accumulate(mix(shape, layer), inner, before);
-      if (shape.variant == kNcp) zero_rows(gstate, width);
+      if (is_plain_ncp(shape)) zero_rows(gstate, width);
       lane.template apply_transposed<true>(mix(shape, layer), inner, gstate);
     }
   }
