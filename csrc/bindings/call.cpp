@@ -99,7 +99,8 @@ Tensor Call::empty(const Sizes& sizes, ScalarType type) const {
   AtenTensorHandle handle = nullptr;
   if (aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()), sizes.data(), strides.data(),
                                shim_dtype(type), device_type, device, &handle) != 0)
-    throw std::runtime_error("tuckerops ran out of memory on the tensors' device");
+    throw_out_of_memory(cuda_ ? "CUDA out of memory in a tuckerops op"
+                              : "out of memory in a tuckerops op");
   const Tensor tensor(handle);
   if (!cuda_) prefer_huge_pages(tensor.mutable_data_ptr(), tensor.numel() * tensor.element_size());
   return tensor;

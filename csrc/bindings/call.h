@@ -85,6 +85,9 @@ Index layer_kept_rows(const std::vector<Sizes>& weights, int64_t modes, int64_t 
 // Runs Python's signal handlers. If one raises, the exception is raised again when the op returns.
 bool python_wants_to_stop();
 
+// Python sees it as torch.OutOfMemoryError, which the stable ABI has no way to pass on.
+[[noreturn]] void throw_out_of_memory(const std::string& message);
+
 }  // namespace tk::bindings
 
 // Registers the same implementations for CPU and CUDA tensors.

@@ -23,6 +23,18 @@ bool python_wants_to_stop() {
   return true;
 }
 
+void throw_out_of_memory(const std::string& message) {
+  // torch lets this kind of exception set its own Python error.
+  struct OutOfMemory : py::builtin_exception {
+    using py::builtin_exception::builtin_exception;
+    void set_error() const override {
+      const py::gil_scoped_acquire gil;
+      PyErr_SetString(py::module_::import("torch").attr("OutOfMemoryError").ptr(), what());
+    }
+  };
+  throw OutOfMemory(message);
+}
+
 namespace {
 
 py::dict limits() {
@@ -72,8 +84,9 @@ py::dict tableaus() {
 }
 
 // Whether the device's back end can run the kernels behind an op, with every gradient asked for.
+// If the choice is `automatic`, a model on samples must also suit them, or the wide plan is better.
 bool serves(int device, bool float64, const Sizes& architecture, const std::string& op, int method,
-            int terms) {
+            int terms, bool automatic) {
   Backend* backend = backend_for(device >= 0);
   Choices choices = parse_architecture(architecture);
   require(0 <= method && method < kMethods &&
@@ -86,8 +99,10 @@ bool serves(int device, bool float64, const Sizes& architecture, const std::stri
     choices.wanted = 0;
     if (gradients)
       for (const int block : weight_blocks(choices)) choices.wanted |= 1 << block | kWantsInput;
-    return backend && backend->serves(device, kernel, float64 ? Dtype::kFloat64 : Dtype::kFloat32,
-                                      derive(choices));
+    const Dtype dtype = float64 ? Dtype::kFloat64 : Dtype::kFloat32;
+    const bool has_rival = automatic && (op == "evaluate" || op == "sample_loss");
+    return backend && backend->serves(device, kernel, dtype, derive(choices)) &&
+           (!has_rival || backend->suits(kernel, dtype, derive(choices)));
   };
   if (op == "evaluate")
     return fits(LaneKernel::Evaluate, false) && fits(LaneKernel::EvaluateBackward, true);

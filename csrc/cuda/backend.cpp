@@ -150,6 +150,12 @@ class CudaBackend final : public Backend {
     return plan_launch(kernel, dtype, shape, 1, driver_.limits(ordinal(device))).has_value();
   }
 
+  bool suits(LaneKernel kernel, Dtype dtype, const Shape& shape) const override {
+    return is_modest(kernel, dtype, shape);
+  }
+
+  Index items_per_team(Index) const override { return kTeamThreads; }
+
   // Estimates, not measurements. An expansion is one block whose threads mostly wait for memory,
   // while a lane kernel does about 50 multiply-adds per clock on each processor.
   Costs costs(const Host& host, Dtype dtype) const override {

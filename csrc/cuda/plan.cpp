@@ -9,8 +9,9 @@ namespace {
 constexpr Index kRegisters = 200;
 // What a kernel may use where it has the choice, so that more warps stay resident.
 constexpr Index kModestRegisters = 112;
-// Past these, matrix products win: the rows live in local memory, or the code takes too long to
-// compile and overflows the instruction cache.
+// Past the first pair the rows begin to live in local memory, and the time to compile climbs
+// steeply. Past the second, a kernel is no use even where the other choice is plain PyTorch.
+constexpr Index kModestRowRegisters = 384, kModestUnrolled = 2000;
 constexpr Index kMostRowRegisters = 768, kMostUnrolled = 3600;
 constexpr Index kSmallModel = 128;  // weights, for which every loop is worth unrolling
 constexpr int kMostSlots = 4, kMostTangents = 4;
@@ -216,6 +217,11 @@ bool is_adaptive(LaneKernel kernel) {
 std::optional<LaunchPlan> plan_launch(LaneKernel kernel, Dtype dtype, const Shape& shape,
                                       Index samples, const DeviceLimits& limits) {
   return Planner(kernel, dtype, shape, samples, limits).plan();
+}
+
+bool is_modest(LaneKernel kernel, Dtype dtype, const Shape& shape) {
+  return model_rows(shape, has_gradients(kernel)) * byte_size(dtype) / 4 <= kModestRowRegisters &&
+         unrolled_weights(shape) <= kModestUnrolled;
 }
 
 Index blocks_per_part(const LaunchPlan& plan, Index samples, Index tape_rows, Index resident) {

@@ -49,6 +49,9 @@ struct LaunchPlan {
 std::optional<LaunchPlan> plan_launch(LaneKernel kernel, Dtype dtype, const Shape& shape,
                                       Index samples, const DeviceLimits& limits);
 
+// Whether the kernel compiles in a few seconds and spills little. Past that, matrix products win.
+bool is_modest(LaneKernel kernel, Dtype dtype, const Shape& shape);
+
 // The blocks for each part: `resident` in all, or more for a huge batch, but few enough to keep
 // their scratch memory within bounds.
 Index blocks_per_part(const LaunchPlan& plan, Index samples, Index tape_rows, Index resident);

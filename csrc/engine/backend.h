@@ -41,6 +41,10 @@ class Backend {
   virtual void run(Host& host, const LaneLaunch& launch) = 0;
   virtual void run(Host& host, const TeamLaunch& launch) = 0;
   virtual bool serves(int device, LaneKernel kernel, Dtype dtype, const Shape& shape) = 0;
+  // Whether a kernel that serves is also one for the automatic plan.
+  virtual bool suits(LaneKernel, Dtype, const Shape&) const { return true; }
+  // How many of some independent items, each of a few operations, one team should take.
+  virtual Index items_per_team(Index items) const { return items; }
   virtual Costs costs(const Host& host, Dtype dtype) const = 0;
   // Whether the launch would run on blocked matrix products, as would folding its model.
   virtual bool is_wide(const LaneLaunch&) const { return false; }

@@ -284,18 +284,32 @@ void loss_and_gradient(const Context& context, const BoundModel& model, const Tr
 
 void adam_steps(const Context& context, const BoundModel& model, const TrainingSet& set,
                 AdamRun run) {
+  AdamUpdate::Args& update = run.update;
+  update.per_team = context.backend.items_per_team(update.size);
+  const Index teams = (update.size + update.per_team - 1) / update.per_team;
+  // Teams cannot wait for each other, so several read one copy of the scalars and write another.
+  double* const home = update.scalars;
+  const Buffer spare = teams > 1 ? context.doubles(AdamUpdate::kScalars) : nullptr;
+  update.next_scalars = spare ? static_cast<double*>(spare.get()) : home;
   for (Index step = 0; step < run.steps && !context.host.interrupted(); ++step) {
     const auto differentiate = [&](const auto& data) {
       loss_on(context, model, minibatch(context, data, run.first_batch + step, run.batch_size),
-              const_cast<void*>(run.update.loss));
+              const_cast<void*>(update.loss));
     };
     std::visit(differentiate, set);
     // An interrupted loss is only a part of the sum, and must not pass for the best.
     if (context.host.interrupted()) return;
-    context.run_teams<AdamUpdate>(run.update);
-    run.update.loss = context.advanced(run.update.loss, 1);
-    ++run.update.rate;
+    context.run_teams<AdamUpdate>(update, teams);
+    std::swap(update.scalars, update.next_scalars);
+    if (step + 1 == run.steps) break;
+    update.loss = context.advanced(update.loss, 1);
+    ++update.rate;
   }
+  if (update.scalars == home || context.host.interrupted()) return;
+  // An update of no weights and with no decay only brings the scalars home.
+  update.size = 0;
+  update.beta1 = update.beta2 = 1;
+  context.run_teams<AdamUpdate>(update);
 }
 
 }  // namespace tk

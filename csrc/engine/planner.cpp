@@ -15,6 +15,11 @@ double polynomial_cost(const Shape& shape, double monomials) {
 
 bool has_weight_gradients(const Shape& shape) { return shape.wanted & ~kWantsInput; }
 
+bool reverses_another(LaneKernel kernel) {
+  return kernel == LaneKernel::EvaluateBackward || kernel == LaneKernel::FixedBackward ||
+         kernel == LaneKernel::AdaptiveBackward;
+}
+
 // Of work that is done once a call, with its reverse, in multiply-adds of a lane kernel.
 double price_of(double cost, const Costs& costs, const Shape& shape) {
   const double passes = has_weight_gradients(shape) ? 2.5 : 1;
@@ -81,11 +86,12 @@ std::optional<Program> choose_expansion(const Context& context, Plan plan,
   const std::optional<Program> program = expansion_program(shape);
   const bool serves = program && context.backend.serves(context.host.device, launch.kernel,
                                                         context.dtype, expanded_shape(shape));
-  if (plan == Plan::kExpand) {
-    require(serves, "the expand plan cannot serve this model: its expansion is too large");
-    return program;
-  }
-  if (!serves) return std::nullopt;
+  if (plan == Plan::kExpand && serves) return program;
+  // A reverse pass takes more registers, and must not refuse what its forward pass accepted.
+  require(plan != Plan::kExpand || reverses_another(launch.kernel),
+          "the expand plan cannot serve this model: its expansion is too large");
+  if (!serves || !context.backend.suits(launch.kernel, context.dtype, expanded_shape(shape)))
+    return std::nullopt;
   // A wide model's expansion does not fit in the cache, and takes about twice as long for it.
   const double cost = expansion_cost(*program) * (context.backend.is_wide(launch) ? 2 : 1);
   return saving > price_of(cost, costs, shape) ? program : std::nullopt;

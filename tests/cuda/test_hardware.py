@@ -81,6 +81,12 @@ def test_offsets_past_32_bits():
     torch.cuda.empty_cache()
 
 
+def test_running_out_of_memory_raises_torchs_error():
+    x = torch.zeros(1, device="cuda").expand(2**38, 1)
+    with pytest.raises(torch.OutOfMemoryError):
+        tk.PolyNet(1, 4, 1, device="cuda")(x)
+
+
 def test_a_model_too_large_for_the_kernels_takes_matrix_products():
     module, x = tk.PiNet(64, 64, 4, 128).cuda().double(), torch.randn(50, 64).cuda().double()
     assert_close(results(module, x, "auto"), results(module, x, "reference"))
@@ -108,9 +114,10 @@ def test_a_graph_replays_the_wide_plan(make):
     assert_close(found, results(module, x, "auto"))
 
 
+@pytest.mark.parametrize("samples", [600, 123_456], ids=["short epochs", "long epochs"])
 @pytest.mark.parametrize("rank", [2, 70], ids=["fused", "wide"])
-def test_adam_in_a_graph_takes_the_steps_of_the_cpu(rank):
-    x = torch.rand(600, 3, dtype=torch.float64)
+def test_adam_in_a_graph_takes_the_steps_of_the_cpu(rank, samples):
+    x = torch.rand(samples, 3, dtype=torch.float64)
 
     def trained(device):
         torch.manual_seed(0)

@@ -123,6 +123,13 @@ def test_expansion_with_samples_far_from_the_others(architecture):
     check_model(architecture, x, "expand")
 
 
+def test_an_expansion_that_fits_only_the_forward_pass(extension):
+    architecture = Architecture.tucker(7, 1, 5, 1)
+    launch = ("EvaluateBackward", True, architecture.code, 40, EMULATED)
+    assert extension.describe(*launch, expanded=True) is None
+    check_model(architecture, torch.randn(40, 7, dtype=DOUBLE), "expand")
+
+
 def test_rows_beside_a_root_go_through_the_factors():
     model, root, mean = hard_rows.squared_distance_squared()
     x, _ = hard_rows.batch_around(root, mean, rows=1000, near=8)
@@ -174,14 +181,16 @@ def test_quadratic_loss(architecture):
     check_loss(architecture, flat_weights(architecture, SINGLE), data)
 
 
-def test_adam():
+@pytest.mark.parametrize("steps", [3, 4])
+def test_adam(steps):
     weights = flat_weights(PAPER, SINGLE)
     data = Samples(torch.randn(90, 4), torch.randn(90, 4), torch.ones(4))
 
     def trained(plan):
         state = AdamState.start(weights, torch.ones_like(weights))
         with ops.plan(plan):
-            return adam_steps(PAPER, state, data, torch.full((4,), 0.01), 40), state.vectors
+            losses = adam_steps(PAPER, state, data, torch.full((steps,), 0.01), 40)
+        return losses, state.vectors, state.scalars
 
     torch.testing.assert_close(trained("contract"), trained("reference"), rtol=1e-3, atol=1e-5)
 

@@ -40,6 +40,14 @@ def test_only_what_fits_the_gpu_is_fused(emulator_library, monkeypatch):
         is_fused(64, 64, 4, 128)
 
 
+def test_a_model_near_the_limit_is_fused_only_on_request(emulator_library, monkeypatch):
+    monkeypatch.setattr(cuda, "_DRIVER", emulator_library)
+    assert is_fused(5, 5, 4, 25)
+    assert not is_fused(16, 16, 4, 45)
+    with tk.plan("contract"):
+        assert is_fused(16, 16, 4, 45)
+
+
 @pytest.mark.usefixtures("extension")
 @pytest.mark.parametrize(
     ("name", "value", "advice"),

@@ -150,3 +150,8 @@ def test_raw_ops_refuse_a_damaged_architecture(seed):
     tensors = [torch.ones(2, 3).double(), *random_weights(TUCKER)]
     with torch.no_grad(), pytest.raises(REFUSAL, match="must be between"):
         RAW.evaluate(tensors, code, 0)
+
+
+def test_a_result_too_large_for_memory_raises_torchs_error():
+    with pytest.raises(torch.OutOfMemoryError):
+        ops.polynomial(torch.zeros(1).expand(2**50, 1), torch.zeros(4, 2))

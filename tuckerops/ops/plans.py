@@ -34,7 +34,8 @@ def plan(name: str) -> Iterator[None]:
     - `"reference"`: plain PyTorch.
     - `"auto"`, the default: whichever a cost model expects to be fastest.
 
-    A backward pass follows the plan of its forward pass.
+    A backward pass follows the plan of its forward pass. On a GPU it takes the factors if only
+    the forward pass has room for the expansion.
     """
     if name not in PLANS:
         raise ValueError(f"plan must be one of {PLANS}, got {name!r}")
@@ -68,7 +69,8 @@ def serves(
     if not like.is_cuda:
         return True
     float64 = like.dtype == torch.float64
-    if _cuda_serves(like.device.index, float64, architecture.code, op, method, terms):
+    launch = (architecture.code, op, method, terms, forced.plan == AUTO)
+    if _cuda_serves(like.device.index, float64, *launch):
         return True
     return _fall_back("this model does not fit the GPU's registers and shared memory")
 
@@ -91,6 +93,12 @@ def _cuda_supports(device: int) -> bool:
 
 @constant_when_compiled
 def _cuda_serves(
-    device: int, float64: bool, code: tuple[int, ...], op: str, method: int, terms: int
+    device: int,
+    float64: bool,
+    code: tuple[int, ...],
+    op: str,
+    method: int,
+    terms: int,
+    automatic: bool,
 ) -> bool:
-    return _C.serves(device, float64, code, op, method, terms)
+    return _C.serves(device, float64, code, op, method, terms, automatic)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,14 +12,17 @@ from tuckerops.ops.losses import AdamState, Data, Samples, adam_steps
 from tuckerops.ops.plans import goes_wide
 from tuckerops.training.objective import Objective, shared_loss_and_gradient
 from tuckerops.training.quadratic import quadratic_form
+from tuckerops.training.replay import Replay
 from tuckerops.training.session import Session
 
 Burst = Callable[[Tensor, int], Tensor]
-"""Takes one step per rate [n], counting from a given step, and returns the loss before each."""
+"""Takes one step per rate [n], counting from a given step, and returns the loss before each.
+
+It may leave the last few rates for the next burst."""
 
 _DEFAULT_STEPS = 5000
 _WARM_UP_STEPS, _WARM_UP_BATCH = 2000, 256
-_LEAST_BURST, _LONGEST_GRAPH = 100, 400
+_LEAST_BURST = 100
 _BLOWN_UP = 10.0
 
 
@@ -52,15 +56,14 @@ def _run(session: Session, objective: Objective, steps: int, lr: float | None, b
         burst = _shared_bursts(architecture, objective, state, batch, session.step_scale)
         length = _LEAST_BURST
     else:
-        batches = math.ceil(objective.size / batch)
-        burst, length = _bursts(architecture, form or objective.data, state, batch, batches, steps)
-    peak, losses = lr or _default_rate(architecture), [math.nan]
-    for first in range(0, steps, length):
+        burst, length = _bursts(architecture, form or objective.data, state, batch, steps)
+    peak, first = lr or _default_rate(architecture), 0
+    while first < steps:
         count = torch.arange(
             first, min(first + length, steps), dtype=torch.float64, device=start.device
         )
         losses = burst(peak * _decay(count / steps), first).tolist()
-        progress.weights = state.best_weights
+        progress.weights, first = state.best_weights, first + len(losses)
         progress.record(losses)
         if not math.isfinite(losses[-1]):
             break
@@ -86,47 +89,23 @@ def _decay(fraction: Tensor) -> Tensor:
 
 
 def _bursts(
-    architecture: Architecture, data: Data, state: AdamState, batch: int, batches: int, steps: int
+    architecture: Architecture, data: Data, state: AdamState, batch: int, steps: int
 ) -> tuple[Burst, int]:
     """How to take a burst of steps, and how many to take at once."""
+    length = min(10 * _LEAST_BURST, max(_LEAST_BURST, steps // 10))
 
-    def native(rates: Tensor, first: int) -> Tensor:
+    def native(data: Data, rates: Tensor, first: int) -> Tensor:
         return adam_steps(architecture, state, data, rates, batch, first)
 
-    # A graph always starts from the same batch, so it must hold whole passes over the data.
-    length = batches * math.ceil(_LEAST_BURST / batches)
-    worth_a_graph = state.weights.is_cuda and length <= min(_LONGEST_GRAPH, steps // 3)
-    if worth_a_graph and _can_be_captured(architecture, data):
-        return Replay(native), length
-    return native, min(10 * _LEAST_BURST, max(_LEAST_BURST, steps // 10))
+    if state.weights.is_cuda and _can_be_captured(architecture, data):
+        replay = Replay(native, data, batch)
+        if replay.leg <= steps // 3:
+            return replay, max(length, replay.leg)
+    return partial(native, data), length
 
 
 def _can_be_captured(architecture: Architecture, data: Data) -> bool:
     return data.is_fused(architecture) or (isinstance(data, Samples) and goes_wide(data.y))
-
-
-class Replay:
-    """Runs the first burst plainly, which compiles its kernels, and later ones as a CUDA graph."""
-
-    def __init__(self, burst: Burst) -> None:
-        self.burst = burst
-        self.graph: torch.cuda.CUDAGraph | None = None
-
-    def __call__(self, rates: Tensor, first: int) -> Tensor:
-        if first == 0:
-            self.rates = rates.clone()
-        if first == 0 or len(rates) != len(self.rates):
-            return self.burst(rates, first)
-        with torch.cuda.device(rates.device):
-            if self.graph is None:
-                self.graph = torch.cuda.CUDAGraph()
-                # The default capture stream belongs to whichever device first captured a graph.
-                stream = torch.cuda.Stream()
-                with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
-                    self.losses = self.burst(self.rates, 0)
-            self.rates.copy_(rates)
-            self.graph.replay()
-        return self.losses
 
 
 def _shared_bursts(
