@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -39,6 +39,11 @@ class Target:
             good_enough=self.good_enough * share,
             negligible=self.negligible * share,
         )
+
+    def cpu(self) -> Self:
+        tensors = {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
+        moved: dict[str, Any] = {name: each.cpu() for name, each in tensors.items()}
+        return replace(self, **moved)
 
     def stages(self) -> Sequence[Self]:
         """Targets to descend on in turn. Any before the last are easier, and overstate the loss."""

@@ -23,7 +23,7 @@ from tuckerops.training.dense import dense_form
 from tuckerops.training.objective import Objective
 from tuckerops.training.report import FitReport
 from tuckerops.training.session import Session
-from tuckerops.training.strategy import train
+from tuckerops.training.strategy import is_quicker_on_cpu, train
 from tuckerops.training.units import Scale, converted
 from tuckerops.training.windows import Windowing
 
@@ -79,6 +79,8 @@ def fit_ode(
     with np.errstate(all="ignore"):
         between = chosen_interpolation(data, interpolation)
         series = build_series(data, between, centred=session.centres_inputs)
+        if is_quicker_on_cpu(session, series):
+            session.work_on_cpu()
         windowing = Windowing(session, series, *settings, method)
         tensor, sizes = windowing.tensor, series.scale[: series.states]
         inputs = Scale(tensor(series.centre), tensor(series.scale))

@@ -15,6 +15,8 @@ from tuckerops.training.objective import Objective
 from tuckerops.training.session import Session
 
 _MATCHING_WORK = 1e12  # floating-point operations
+# The CPU is done with such a step before a GPU has been sent its hundred small launches.
+_HOST_STEP = 2e8
 _LEAST_ROWS, _ROWS_PER_WEIGHT = 1000, 4
 
 
@@ -70,10 +72,12 @@ def match_samples(
 
 
 def _match(session: Session, target: Target, cost: float, floor: float) -> float:
-    start = session.progress.weights
-    iterates = match(
-        session.architecture, target, start, session.step_scale, session.generator, cost
-    )
+    architecture, progress = session.architecture, session.progress
+    start, step_scale, home = progress.weights, session.step_scale, progress.weights.device
+    parts = architecture.out_features // independent_part(architecture).out_features
+    if cost <= _HOST_STEP * parts:
+        target, start, step_scale = target.cpu(), start.cpu(), step_scale.cpu()
+    iterates = match(architecture, target, start, step_scale, session.generator, cost)
     excess = next(iterates).loss
 
     def with_floor() -> Iterator[Iterate]:
@@ -81,8 +85,11 @@ def _match(session: Session, target: Target, cost: float, floor: float) -> float
         for point, excess in iterates:
             yield Iterate(point, floor + excess)
 
-    if cost < math.inf:
-        session.progress.follow("lm", with_floor(), max(300, min(1000, int(_MATCHING_WORK / cost))))
-    else:
-        session.progress.follow("lbfgs", with_floor(), 3000)
+    try:
+        if cost < math.inf:
+            progress.follow("lm", with_floor(), max(300, min(1000, int(_MATCHING_WORK / cost))))
+        else:
+            progress.follow("lbfgs", with_floor(), 3000)
+    finally:
+        progress.weights = progress.weights.to(home)
     return excess

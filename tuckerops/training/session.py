@@ -47,9 +47,14 @@ class Session:
             for _, name in self.architecture.end_maps()
         )
 
+    def work_on_cpu(self) -> None:
+        """Before `training`. The model stays on its device, and only receives the result."""
+        self.like = self.like.cpu()
+
     def current(self) -> Tensor:
         """The model's flat weights, in the user's units. The first rank's serve all."""
-        return self.ranks.agree(flatten([w.detach().double() for w in self.weights.values()]))
+        flat = flatten([w.detach().double() for w in self.weights.values()])
+        return self.ranks.agree(flat.to(self.like.device))
 
     @contextmanager
     def training(
@@ -72,7 +77,9 @@ class Session:
         self.probes, self.sizes = x[:: max(1, len(x) // _PROBES)].double(), sizes
         self.variance, self.baseline = variance, objective.baseline or 1.0
         self.original = self.current()
-        trainable = [torch.full_like(w, w.requires_grad).double() for w in self.weights.values()]
+        trainable = [
+            self.original.new_full(w.shape, w.requires_grad) for w in self.weights.values()
+        ]
         self.step_scale = rescaled(self.architecture, flatten(trainable), sizes)
         self.given = converted(self.architecture, self.original, inputs, outputs)
         start = self._start(self.probes, sizes)

@@ -8,6 +8,7 @@ import torch
 
 from tuckerops.ops.architecture import Architecture
 from tuckerops.optim import Iterate
+from tuckerops.series.nodes import Series
 from tuckerops.training.adam import adam, warm_up
 from tuckerops.training.dense import dense_form, dense_pays
 from tuckerops.training.descent import matrix_free_newton, quasi_newton
@@ -22,8 +23,17 @@ from tuckerops.training.windows import Windowing
 _FIRST_DAMPING = 1e-6
 # Multiple shooting solves for at most this many unknowns, in steps of this many multiply-adds.
 _MOST_UNKNOWNS, _LARGEST_STEP = 3000, 1e11
+_HOST_STEP = 2e8
 # With more unknowns L-BFGS goes first, since it fits most clean data exactly, and sooner.
 _FEW_UNKNOWNS = 150
+
+
+def is_quicker_on_cpu(session: Session, series: Series) -> bool:
+    """Whether a step of shooting is less work than its trips to a GPU and back."""
+    work = series.values.size * _unknowns(session.architecture) ** 2
+    shoots = session.options.optimizer in ("auto", "lm")
+    # The ranks of a GPU job may have no way to add tensors on the CPU.
+    return shoots and session.ranks.count == 1 and work <= _HOST_STEP
 
 
 def train(session: Session, windowing: Windowing) -> Shooting | None:
@@ -93,6 +103,10 @@ def _through_coefficients(session: Session, windowing: Windowing, shooting: Shoo
     return excess <= 10 * negligible
 
 
+def _unknowns(architecture: Architecture) -> int:
+    return max(architecture.out_features * architecture.monomials, architecture.weight_count)
+
+
 def _affordable(windowing: Windowing, architecture: Architecture) -> bool:
-    unknowns = max(architecture.out_features * architecture.monomials, architecture.weight_count)
+    unknowns = _unknowns(architecture)
     return unknowns <= _MOST_UNKNOWNS and windowing.states.size * unknowns**2 <= _LARGEST_STEP
