@@ -201,3 +201,10 @@ def test_a_pendulum_is_only_approximately_cubic():
 def test_noise_does_not_fit(walk, seed):
     steps = np.random.default_rng(seed).normal(size=(len(T), 2))
     assert tk.discover(T, steps.cumsum(axis=0) if walk else steps).verdict == "does not fit"
+
+
+def test_a_higher_degree_that_forecasts_far_better_is_taken_though_it_is_not_exact():
+    y = noisy(solved(lambda x, v: [v, -np.sin(x) - 0.05 * v], [2.8, 0], T), 0.0005)
+    cubic, free = tk.discover(T, y, degree=3), tk.discover(T, y)
+    assert free.polynomial.degree == 5
+    assert free.holdout_error.max() < cubic.holdout_error.max() / 2

@@ -39,9 +39,6 @@ class Structure:
         monomials = np.array([position[powers] for _, powers in equations.terms], dtype=int)
         rows = self.first_row + np.array([column for column, _ in equations.terms], dtype=int)
         self.given_terms = np.r_[np.array(rates, dtype=int), monomials * self.states + rows]
-        # Equations that keep the columns' total constant, as reactions do, imply one unit for all.
-        totals = (monomials[:, None] == monomials) @ np.c_[equations.offset, equations.basis]
-        self.one_unit = len(self.open_rows) == 0 and len(totals) > 0 and np.allclose(totals, 0)
         sizes = self.exponents @ np.log(series.scale)
         units = sizes[:, None] + np.log(series.time_scale) - np.log(series.scale[: self.states])
         # A coefficient in the user's units, times this, is one in the series'.

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from scipy.ndimage import distance_transform_edt
 
 from tuckerops.discovery.model import Model, Structure
 from tuckerops.discovery.parameters import first_model
@@ -23,17 +22,15 @@ _FILLED_SPREAD = 25.0
 def propose(
     series: Series, structure: Structure, degree: int, max_terms: int | None, process_noise: float
 ) -> list[Estimate]:
-    """A few models to start from, the most promising first."""
+    """The most promising model to start from, and one with no terms in case it overflows."""
     # The weak form takes rates and missing cells from the smooth estimate, as if they were read.
     known = (series.observed | series.exact)[:, : series.columns]
-    spread = series.spread * np.tile(
-        np.column_stack([_doubt(each) for each in known.T]), series.order
-    )
+    spread = series.spread * np.tile(np.where(known, 1.0, _FILLED_SPREAD), series.order)
     complete = replace(series, observed=~series.exact, spread=spread)
     empty = first_model(complete, structure, _PROCESS_NOISE, partial(weak_defects, complete))
     fit, used = widened(Estimate(empty, series.smooth, series.noise, process_noise), degree)
     survey = Survey(complete, fit, weak_defects(series, fit.model), used)
-    subsets = [*list(survey.ranking(max_terms))[:3], ()]
+    subsets = [next(iter(survey.ranking(max_terms))), ()]
     noise = np.maximum(survey.noise, series.noise)
     return [
         Estimate(survey.start(subset).model, series.smooth, noise, process_noise)
@@ -60,9 +57,3 @@ def weak_defects(series: Series, model: Model) -> Defects:
         np.tile(np.eye(states), (links, 1, 1)),
         model.chained(torch.from_numpy(by_term)),
     )
-
-
-def _doubt(known: np.ndarray) -> np.ndarray:
-    """The variance [N] of a column's smooth estimate over a reading's, which grows in its gaps."""
-    distance = distance_transform_edt(~known) * known.mean()
-    return np.where(known, 1.0, np.minimum(_FILLED_SPREAD * np.maximum(distance, 1) ** 4, 1e8))

@@ -52,7 +52,6 @@ class Reporter:
         polynomial = self._polynomial(model).rounded(_DIGITS[1])
         root = np.hstack([judgement.root_covariance, np.diag(model.unknowns - fit.model.unknowns)])
         parameters, errors, open_parameters = parameter_estimates(model, root)
-        first = np.flatnonzero(np.diff(series.trajectory, prepend=-1))
         residuals = np.sqrt(
             np.mean(
                 (series.values - fit.path)[:, : series.columns] ** 2,
@@ -74,8 +73,7 @@ class Reporter:
             holdout_error=judgement.errors,
             tested_range=judgement.tested_range,
             noise=residuals * series.scale[: series.columns],
-            starts=np.where(series.exact, series.values, fit.path)[first]
-            * series.scale[: series.states],
+            starts=series.starts(fit.path),
             start_times=series.start_times,
             alternatives=alternatives,
             order=series.order,

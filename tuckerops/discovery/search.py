@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tuckerops.discovery.continuation import climb, find_equations, forecast_costs, opening, pruned
+from tuckerops.discovery.continuation import climb, find_equations, forecast_costs, pruned
 from tuckerops.discovery.equations import Equations
 from tuckerops.discovery.model import Structure
 from tuckerops.discovery.parameters import within_reach
@@ -109,10 +109,6 @@ class Search:
         self.progress("estimating the noise")
         series = build_series(data, self.interpolation, skip_switches=self.skip_switches)
         structure = Structure(series, self.equations, self.highest_degree)
-        if not data.weighted and structure.one_unit:
-            series = replace(
-                series, noise_guess=np.resize(1 / series.scale[: series.columns], series.states)
-            )
         if series.freedom <= self.equations.combinations.unknowns:
             raise ValueError("there are too few readings to fit the starts and the parameters")
         candidates = len(structure.candidates(self.highest_degree)) + len(structure.given_terms)
@@ -143,15 +139,11 @@ def _with_higher_degree(selector: Selector, choice: Choice, degree: int) -> tupl
         gain = 2 * series.freedom * np.log(fit.level / trial.fit.level)
         fewer = len(trial.fit.model.terms) < len(fit.model.terms)
         return (wider, trial) if gain > (0 if fewer else DECISIVE) else (selector, choice)
-    for start in (trial, opening(wider, fit.model.structure, LOOSE)):
-        if start and start.fit.model.degree > selector.degree:
-            last = climb(wider, start)[-1]
-            if is_white(series, last.fit):
-                return wider, last
-    if trial.fit.level < fit.level:
-        lower, higher = forecast_costs(selector, Trials(series, fit), [choice, trial])
-        if higher < 0.5 * lower:
-            return wider, trial
+    if trial.fit.model.degree > selector.degree:
+        last = climb(wider, trial)[-1]
+        lower, higher = forecast_costs(selector, Trials(series, fit), [choice, last])
+        if is_white(series, last.fit) or higher < lower / 2:
+            return wider, last
     return selector, choice
 
 

@@ -40,9 +40,8 @@ class Selector:
         choice, seen = Choice(fit), set()
         for _ in range(_ROUNDS):
             seen.add(choice.fit.model.terms.tobytes())
-            level = choice.fit.level
             choice = self._challenge(choice.fit)
-            if choice.fit.model.terms.tobytes() in seen and choice.fit.level > 0.5 * level:
+            if choice.fit.model.terms.tobytes() in seen:
                 break
         return choice
 
@@ -79,9 +78,7 @@ class Selector:
         ranking = survey.ranking(self.max_terms)
         holder = refine(self.series, survey.start(survey.used))
         contenders = [(holder, holder.squares + survey.penalty(survey.used))]
-        # Far from a good fit, predictions are rough in proportion.
-        excess = max(0.0, holder.squares - survey.dispersion * self.series.freedom)
-        reach = min(ranking.values()) + _REACH * survey.dispersion + 0.3 * excess
+        reach = min(ranking.values()) + _REACH * survey.dispersion
         subsets = [s for s, cost in ranking.items() if s != survey.used and cost <= reach]
         for subset in subsets[:_CHALLENGERS]:
             self.progress("fitting trajectories")

@@ -31,7 +31,7 @@ def estimate_noise(
         variance = series.noise_ratios**2 * (totals / series.noise_ratios**2).sum() / counts.sum()
         variance *= max(1.0, (floor / variance).min())
     else:
-        unit = series.noise_guess[:size] ** 2
+        unit = deviation**2
         # Two imaginary readings of typical noise stop a short column from fitting itself.
         typical = np.exp(np.log(totals / counts / unit).mean())
         relative = (totals / unit + 2 * typical) / (counts + 2)

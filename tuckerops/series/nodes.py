@@ -41,7 +41,6 @@ class Series:
     inputs: np.ndarray  # [L, U, 4]: cubics on each link
     noise: np.ndarray  # [S]: the first estimate
     noise_ratios: np.ndarray | None  # [columns], where the user's weights fix them
-    noise_guess: np.ndarray  # [S]: the ratios that stand until the residuals refute them
     deviation: np.ndarray  # [S]
     centre: np.ndarray  # [S + U]: a value in the user's units is centre + scale * ours
     scale: np.ndarray
@@ -198,7 +197,6 @@ def build_series(
         inputs=inputs[left],
         noise=np.maximum(noise, NOISE_FLOOR * deviation),
         noise_ratios=typical**-0.5 / scale if data.common_noise else None,
-        noise_guess=deviation,
         deviation=deviation,
         centre=np.r_[centre, rate_centre, input_centre],
         scale=np.r_[state_scale, input_scale],
