@@ -10,6 +10,7 @@ from tuckerops.discovery.subsets import cheapest, search_by_size
 from tuckerops.estimation.continuation import LOOSE
 from tuckerops.estimation.fitting import Estimate, refine
 
+# The list goes this far past the chosen size, to show that the error has levelled off.
 _EXTRA_TERMS = 2
 # Beside a larger model, one Gauss-Newton step must do for each of its many alternatives.
 _MOST_REFITTED = 15
@@ -24,15 +25,15 @@ def best_of_each_size(selector: Selector, fit: Estimate) -> list[Model]:
     if len(fit.model.structure.open_rows) == 0:
         return [fit.model]
     try:
-        survey = selector.survey(replace(fit, process_noise=max(fit.process_noise, LOOSE)))
+        library = selector.library(replace(fit, process_noise=max(fit.process_noise, LOOSE)))
     except np.linalg.LinAlgError:
         return [fit.model]
     # The price of a term only breaks ties here, in favour of the lower degree.
-    costs = search_by_size(survey.problem, survey.used, size + _EXTRA_TERMS)
+    costs = search_by_size(library.subsets, library.used, size + _EXTRA_TERMS)
     models = {size: fit.model}
     for count in sorted({len(subset) for subset in costs} - {0, size}):
         selector.progress(f"fitting the best model of {count} terms")
-        start = survey.start(cheapest({s: cost for s, cost in costs.items() if len(s) == count}))
+        start = library.start(cheapest({s: cost for s, cost in costs.items() if len(s) == count}))
         if size <= _MOST_REFITTED:
             start = refine(selector.series, start, iterations=4, tolerance=20.0)
         models[count] = start.model

@@ -6,7 +6,7 @@ import numpy as np
 
 from tuckerops.discovery.model import Model
 from tuckerops.discovery.result import Alternative
-from tuckerops.discovery.subsets import Costs, Problem, cheapest
+from tuckerops.discovery.subsets import SubsetRegression
 from tuckerops.estimation.fitting import Estimate
 from tuckerops.ops.monomials import monomial_count, monomial_exponents
 from tuckerops.series.nodes import Series
@@ -14,9 +14,13 @@ from tuckerops.symbolic import Polynomial
 from tuckerops.symbolic.notation import text_monomials, text_name
 from tuckerops.symbolic.terms import monomial_blocks
 
-_POINTS = 2000
-_MAX_MONOMIALS = 100
+# A conservation law is sought on at most so many samples, among at most so many monomials.
+_POINTS, _MAX_MONOMIALS = 2000, 100
+# A law's constant under this share of its largest coefficient is rounding.
 _NO_CONSTANT = 1e-9
+# The sum of squares that a term of a law must remove: five standard deviations.
+_LAW_TERM_PRICE = 25.0
+# A simpler model is mentioned if its error is within this factor of the chosen one's.
 _NEARLY = 1.5
 
 
@@ -128,13 +132,10 @@ def _constant_polynomial(
     others = np.delete(np.arange(len(law)), lead)
     unit = np.linalg.norm(slopes @ law / law[lead]) / np.sqrt(len(points)) + 1e-12
     matrix = np.vstack([centred, floor]) / unit
-    problem, costs = (
-        Problem(matrix[:, others], matrix[:, lead], np.full(len(others), 25.0)),
-        Costs(),
-    )
     if len(others):
-        problem.descend(problem.eliminate(tuple(range(len(others))))[-1], costs)
-        others = others[list(cheapest(costs))]
+        prices = np.full(len(others), _LAW_TERM_PRICE)
+        subsets = SubsetRegression(matrix[:, others], matrix[:, lead], prices)
+        others = others[list(subsets.descend(subsets.eliminate(tuple(range(len(others))))[-1], {}))]
     law = np.zeros(len(law))
     law[lead] = 1.0
     law[others] = -np.linalg.lstsq(centred[:, others], centred[:, lead], rcond=None)[0]

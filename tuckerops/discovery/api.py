@@ -1,6 +1,6 @@
 """The steps of `discover`, in order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,6 @@ from tuckerops.discovery.equations import MAX_DEGREE, parse_equations
 from tuckerops.discovery.report import Reporter
 from tuckerops.discovery.result import Discovery
 from tuckerops.discovery.search import DECISIVE, Outcome, Search
-from tuckerops.discovery.selection import Progress
 from tuckerops.discovery.weighting import reweighted_search
 from tuckerops.ops.architecture import checked_size
 from tuckerops.ops.monomials import monomial_count
@@ -40,7 +39,7 @@ def discover(
     input_names: Sequence[str] | None = None,
     weights: Any = None,
     interpolation: str | None = None,
-    progress: Progress | None = None,
+    progress: Callable[[str], None] | None = None,
 ) -> Discovery:
     """Finds sparse polynomial differential equations that explain measurements.
 

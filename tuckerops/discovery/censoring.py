@@ -13,6 +13,7 @@ _TIES, _NEIGHBOURS = 3, 5
 # In standard deviations of the noise: a path that passes a limit by more than the first learns
 # nothing from it, and one that falls short by more than the second has met a code such as -999.
 _BEYOND, _SHORT = 2.0, 8.0
+# Noise cut off at a detection limit needs these to come within a third of a standard error.
 _NEWTON_STEPS = 3
 
 

@@ -1,74 +1,85 @@
-"""Leads the choice of terms from a forgiving fit, with process noise, to unbroken solutions."""
+"""Chooses terms by continuation: first with much process noise, then with less, down to none.
+
+Process noise forgives wrong terms and tames chaos. Without it each trajectory is one solution.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
+from tuckerops.discovery.library import NOTICEABLE, noticeable_share
 from tuckerops.discovery.model import Structure
 from tuckerops.discovery.proposal import propose
 from tuckerops.discovery.roughness import discounting_bursts
 from tuckerops.discovery.selection import Choice, Selector
-from tuckerops.discovery.survey import NOTICEABLE, noticeable_share
 from tuckerops.estimation.continuation import LOOSE, REDUCTION, tightened
 from tuckerops.estimation.fitting import Estimate, refine
 from tuckerops.estimation.validation import Trials, is_white
-from tuckerops.series.nodes import Series
 
+# So much process noise that each step starts afresh from its reading.
 _ONE_STEP = 2.0
-# An opening whose errors are under this share of every column's deviation needs no second.
+# A first stage whose errors are under this share of every column's deviation has missed no burst.
 _PRECISE = 0.02
 # Less process noise is preferred until its held-out error is this many times the best.
 _SLACK = 1.1
+# The factor by which each term must lower the held-out error, where residuals are not white.
 _TERM_PRICE = 1.02
-# A fit is close if a noticeable change would add this share to its sum of squares.
+# A fit is close if a noticeable change would add this share to its sum of squares. Lorenz's system
+# from a loose solver gives 0.4 or more, and the cylinder wake 0.03.
 _CLOSE = 0.2
 
 
 def find_equations(selector: Selector, structure: Structure) -> Choice:
     """Equations that leave white residuals if there are any, else those that forecast best."""
-    series = selector.series
-    first = climb(selector, opening(selector, structure, LOOSE))
-    if first and is_white(series, first[-1].fit):
-        return first[-1]
-    second = []
-    if not first or (first[0].fit.noise > _PRECISE * series.deviation).any():
-        second = climb(selector, _calm_opening(selector, structure, discounting_bursts(series)))
-    if second and is_white(series, second[-1].fit):
-        return second[-1]
-    if first or second:
-        return _best_forecaster(selector, first + second)
-    raise ValueError("the equations are too stiff, or overflow, between one sample and the next")
+    series, stages = selector.series, list[Choice]()
+    for start in (_first_stage, _first_stage_between_bursts):
+        stages += continuation(selector, start(selector, structure))
+        if stages and is_white(series, stages[-1].fit):
+            return stages[-1]
+        if stages and (stages[0].fit.noise <= _PRECISE * series.deviation).all():
+            break
+    if not stages:
+        raise ValueError(
+            "the equations are too stiff, or overflow, between one sample and the next"
+        )
+    # Wrong equations bend a long run towards the data, in ways that free runs do not repeat.
+    closest = min((stage.fit for stage in stages), key=lambda fit: fit.level)
+    costs = forecast_costs(selector, Trials(series, closest), stages)
+    good = np.flatnonzero(costs <= _SLACK * costs.min())
+    return stages[min(good, key=lambda index: (stages[index].fit.process_noise, costs[index]))]
 
 
-def opening(selector: Selector, structure: Structure, process_noise: float) -> Choice | None:
+def _first_stage(
+    selector: Selector, structure: Structure, process_noise: float = LOOSE
+) -> Choice | None:
     selector.progress("proposing terms")
     for start in propose(
         selector.series, structure, selector.degree, selector.max_terms, process_noise
     ):
         fit = refine(selector.series, start)
         if fit.squares < np.inf:
-            return selector.settle(fit)
+            return selector.select(fit)
     return None
 
 
-def _calm_opening(selector: Selector, structure: Structure, calm: Series) -> Choice | None:
+def _first_stage_between_bursts(selector: Selector, structure: Structure) -> Choice | None:
     """Motion too quick for the sampling looks like noise, so learn first where it is slow."""
-    series = selector.series
-    choice = opening(replace(selector, series=calm), structure, _ONE_STEP)
+    series, slow = selector.series, discounting_bursts(selector.series)
+    choice = _first_stage(replace(selector, series=slow), structure, _ONE_STEP)
     if choice is None:
         return None
-    fit = refine(series, Estimate(choice.fit.model, calm.smooth, series.noise, _ONE_STEP))
-    return selector.settle(fit) if fit.squares < np.inf else None
+    fit = refine(series, Estimate(choice.fit.model, slow.smooth, series.noise, _ONE_STEP))
+    return selector.select(fit) if fit.squares < np.inf else None
 
 
-def climb(selector: Selector, first: Choice | None) -> list[Choice]:
+def continuation(selector: Selector, first: Choice | None) -> list[Choice]:
     """The choices at less and less process noise, for as long as they can follow the data."""
     series, stages = selector.series, [first] if first else []
     while stages and (loose := stages[-1].fit).process_noise > 0:
         trial = tightened(series, loose)
         if trial.squares == np.inf:
             break
-        tighter = selector.settle(trial)
+        tighter = selector.select(trial)
         if tighter.fit.level > REDUCTION * loose.level:
             break
         stages.append(tighter)
@@ -81,14 +92,6 @@ def forecast_costs(selector: Selector, trials: Trials, choices: list[Choice]) ->
     errors = np.array([trials.overall(trials.held_out(choice.fit)[0]) for choice in choices])
     sizes = np.array([len(choice.fit.model.terms) for choice in choices])
     return (errors + NOTICEABLE) * _TERM_PRICE**sizes
-
-
-def _best_forecaster(selector: Selector, stages: list[Choice]) -> Choice:
-    """Wrong equations bend a long run towards the data in ways that free runs do not repeat."""
-    closest = min((stage.fit for stage in stages), key=lambda fit: fit.level)
-    costs = forecast_costs(selector, Trials(selector.series, closest), stages)
-    good = np.flatnonzero(costs <= _SLACK * costs.min())
-    return stages[max(good, key=lambda index: (-stages[index].fit.process_noise, -costs[index]))]
 
 
 def pruned(selector: Selector, choice: Choice) -> Choice:
@@ -104,11 +107,11 @@ def pruned(selector: Selector, choice: Choice) -> Choice:
     share, disturbed = noticeable_share(series, loose), loose.level < fit.level / 2
     if loose.squares == np.inf or share < _CLOSE or not (disturbed or fit.process_noise > 0):
         return choice
-    survey = selector.survey(loose)
-    price = share * survey.dispersion * series.freedom
-    problem = replace(survey.problem, penalty=np.maximum(survey.problem.penalty, price))
-    subset = problem.descend(problem.eliminate(survey.used)[-1], {})
-    if len(subset) >= len(survey.used):
+    library = selector.library(loose)
+    price = share * library.dispersion * series.freedom
+    regression = replace(library.subsets, penalty=np.maximum(library.subsets.penalty, price))
+    subset = regression.descend(regression.eliminate(library.used)[-1], {})
+    if len(subset) >= len(library.used):
         return choice
-    fewer = refine(series, replace(survey.start(subset), process_noise=fit.process_noise))
+    fewer = refine(series, replace(library.start(subset), process_noise=fit.process_noise))
     return Choice(fewer) if fewer.squares < np.inf else choice

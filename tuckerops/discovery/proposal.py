@@ -6,14 +6,15 @@ from functools import partial
 import numpy as np
 import torch
 
+from tuckerops.discovery.library import Library, widened
 from tuckerops.discovery.model import Model, Structure
 from tuckerops.discovery.parameters import first_model
-from tuckerops.discovery.survey import Survey, widened
 from tuckerops.estimation.defects import Defects
 from tuckerops.estimation.fitting import Estimate
 from tuckerops.series.nodes import Series
 from tuckerops.symbolic.terms import monomial_blocks
 
+# The process noise under which given equations get their first parameters.
 _PROCESS_NOISE = 0.25
 # How much less than a reading the smooth estimate of a missing cell counts.
 _FILLED_SPREAD = 25.0
@@ -29,11 +30,11 @@ def propose(
     complete = replace(series, observed=~series.exact, spread=spread)
     empty = first_model(complete, structure, _PROCESS_NOISE, partial(weak_defects, complete))
     fit, used = widened(Estimate(empty, series.smooth, series.noise, process_noise), degree)
-    survey = Survey(complete, fit, weak_defects(series, fit.model), used)
-    subsets = [next(iter(survey.ranking(max_terms))), ()]
-    noise = np.maximum(survey.noise, series.noise)
+    library = Library(complete, fit, weak_defects(series, fit.model), used)
+    subsets = [next(iter(library.ranking(max_terms))), ()]
+    noise = np.maximum(library.noise, series.noise)
     return [
-        Estimate(survey.start(subset).model, series.smooth, noise, process_noise)
+        Estimate(library.start(subset).model, series.smooth, noise, process_noise)
         for subset in subsets
     ]
 

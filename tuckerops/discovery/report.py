@@ -25,6 +25,7 @@ from tuckerops.series.nodes import Series
 from tuckerops.symbolic import Polynomial
 from tuckerops.symbolic.notation import text_name
 
+# The fewest and the most significant digits of a coefficient.
 _DIGITS = (5, 12)
 # Residuals far under the noise floor leave only integration error beyond this many digits.
 _CLEAN_DIGITS = 7

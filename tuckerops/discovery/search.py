@@ -1,15 +1,16 @@
-"""From weighted readings to a fitted model."""
+"""One search: from readings with fixed weights to fitted equations."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from tuckerops.discovery.continuation import climb, find_equations, forecast_costs, pruned
+from tuckerops.discovery.continuation import continuation, find_equations, forecast_costs, pruned
 from tuckerops.discovery.equations import Equations
 from tuckerops.discovery.model import Structure
 from tuckerops.discovery.parameters import within_reach
-from tuckerops.discovery.selection import Choice, Progress, Selector
+from tuckerops.discovery.selection import Choice, Selector
 from tuckerops.estimation.continuation import LOOSE
 from tuckerops.estimation.fitting import Estimate, polish, refine
 from tuckerops.estimation.validation import Trials, is_white
@@ -20,12 +21,14 @@ from tuckerops.series.nodes import Series, build_series
 
 # Terms are chosen on at most this many links, and on fewer if the design would pass this size.
 _SEARCH_LINKS, _SEARCH_VALUES = 20_000, 8_000_000
-# Twice the log likelihood ratio that ends all doubt.
+# Twice the log of a likelihood ratio that chance does not give: odds of 22,000 to 1.
 DECISIVE = 20.0
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a search found, with the data that it was found on."""
+
     series: Series
     fit: Estimate  # on all of `series`
     selector: Selector
@@ -48,7 +51,7 @@ class Outcome:
 
     @property
     def level(self) -> float:
-        """The fit's level in the user's units."""
+        """The typical error in predicting the next reading, in the user's units."""
         return self.fit.level * float(
             np.exp(np.log(self.series.scale[: self.series.states]).mean())
         )
@@ -90,19 +93,21 @@ class Outcome:
             return self
         if selector.series is old:
             selector = replace(selector, series=series)
-            choice = selector.settle(fit)
+            choice = selector.select(fit)
             fit = choice.fit
         return Outcome(series, polish(series, fit), selector, choice)
 
 
 @dataclass(frozen=True)
 class Search:
+    """The settings of a search, which is run by calling it."""
+
     equations: Equations
     degree: int
     highest_degree: int
     max_terms: int | None
     interpolation: Interpolation
-    progress: Progress
+    progress: Callable[[str], None]
     skip_switches: bool = False
 
     def __call__(self, data: Measurements) -> Outcome:
@@ -134,13 +139,13 @@ class Search:
 def _with_higher_degree(selector: Selector, choice: Choice, degree: int) -> tuple[Selector, Choice]:
     """Higher terms extrapolate badly, so they must be fewer and no worse, or clearly better."""
     series, wider, fit = selector.series, replace(selector, degree=degree), choice.fit
-    trial = wider.settle(fit)
+    trial = wider.select(fit)
     if is_white(series, fit):
         gain = 2 * series.freedom * np.log(fit.level / trial.fit.level)
         fewer = len(trial.fit.model.terms) < len(fit.model.terms)
         return (wider, trial) if gain > (0 if fewer else DECISIVE) else (selector, choice)
     if trial.fit.model.degree > selector.degree:
-        last = climb(wider, trial)[-1]
+        last = continuation(wider, trial)[-1]
         lower, higher = forecast_costs(selector, Trials(series, fit), [choice, last])
         if is_white(series, last.fit) or higher < lower / 2:
             return wider, last
@@ -148,6 +153,7 @@ def _with_higher_degree(selector: Selector, choice: Choice, degree: int) -> tupl
 
 
 def _on_all_data(series: Series, fit: Estimate) -> Estimate:
+    """Carries a fit on part of the data over to the whole, with process noise if it needs some."""
     loose = refine(
         series, Estimate(fit.model, series.smooth, fit.noise, max(fit.process_noise, LOOSE))
     )

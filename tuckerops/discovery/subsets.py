@@ -10,21 +10,25 @@ Costs = dict[Subset, float]
 
 # Subsets that cost this many penalties more than the best are of no interest.
 _MARGIN = 2.0
-_BEAM_VALUES = 40_000
+# The beam is as wide as this many numbers allow, within these limits.
+_BEAM_VALUES, _BEAM_WIDTHS = 40_000, (2, 48)
+# The most terms in a subset.
 _MAX_SIZE = 60
+# Backward elimination takes cubic time, so it starts from at most this many columns.
+_MOST_ELIMINATED, _MOST_ELIMINATED_IN_ONE_EQUATION = 300, 500
 
 
 @dataclass(frozen=True)
-class Problem:
+class SubsetRegression:
     matrix: np.ndarray  # [rows, K], of full column rank
     target: np.ndarray  # [rows]
     penalty: np.ndarray  # [K]
 
-    def given(self, fixed: np.ndarray, free: np.ndarray) -> "Problem":
-        """The problem in the columns `free`, when those in `fixed` are in every subset."""
+    def given(self, fixed: np.ndarray, free: np.ndarray) -> "SubsetRegression":
+        """The regression in the columns `free`, when those in `fixed` are in every subset."""
         columns = np.column_stack([self.matrix[:, fixed], self.matrix[:, free], self.target])
         reduced = np.asarray(np.linalg.qr(columns, mode="r"))[len(fixed) :, len(fixed) :]
-        return Problem(reduced[:, :-1], reduced[:, -1], self.penalty[free])
+        return SubsetRegression(reduced[:, :-1], reduced[:, -1], self.penalty[free])
 
     def neighbours(self, subset: Subset) -> tuple[float, np.ndarray]:
         """The cost of `subset`, and a table [k + 1, K + 1] of the costs one move away.
@@ -101,7 +105,7 @@ class Problem:
     def beam(self, costs: Costs, size: int | None = None) -> None:
         """Grows many subsets at once, to `size` or until a larger one cannot be the best."""
         count = len(self.penalty)
-        width = int(np.clip(_BEAM_VALUES // (count + 1) ** 2, 2, 48))
+        width = int(np.clip(_BEAM_VALUES // (count + 1) ** 2, *_BEAM_WIDTHS))
         keys = np.random.default_rng(0).integers(1 << 56, size=count)
         # For each subset in the beam: the columns and the target, less their part inside it.
         outside = np.vstack([self.matrix.T, self.target])[None]
@@ -138,48 +142,48 @@ def cheapest(costs: Costs) -> Subset:
     return min(costs, key=costs.__getitem__)
 
 
-def search(problem: Problem, groups: np.ndarray, start: Subset) -> Costs:
+def search(regression: SubsetRegression, groups: np.ndarray, start: Subset) -> Costs:
     """Good subsets and their costs. groups [K] gives each column's equation.
 
     Similar monomials make single moves stall, so each equation is also rebuilt from nothing and
     from everything, while the others keep their terms.
     """
     costs: Costs = {}
-    problem.descend(start, costs)
-    if len(groups) <= 300:
-        problem.descend(problem.eliminate(tuple(range(len(groups))))[-1], costs)
+    regression.descend(start, costs)
+    if len(groups) <= _MOST_ELIMINATED:
+        regression.descend(regression.eliminate(tuple(range(len(groups))))[-1], costs)
     labels = np.unique(groups)
     settled = 0
     for label in np.tile(labels, 3):
         before = cheapest(costs)
-        _rebuild(problem, np.flatnonzero(groups == label), before, costs)
+        _rebuild(regression, np.flatnonzero(groups == label), before, costs)
         settled = settled + 1 if cheapest(costs) == before else 1
         if settled == len(labels):
             break
-    problem.descend(cheapest(costs), costs)
+    regression.descend(cheapest(costs), costs)
     return costs
 
 
-def _rebuild(problem: Problem, free: np.ndarray, subset: Subset, costs: Costs) -> None:
+def _rebuild(regression: SubsetRegression, free: np.ndarray, subset: Subset, costs: Costs) -> None:
     fixed = np.setdiff1d(np.array(subset, dtype=int), free)
-    part, found = problem.given(fixed, free), Costs()
+    part, found = regression.given(fixed, free), Costs()
     part.beam(found)
     part.descend(cheapest(found), found)
-    if len(free) <= 500:
+    if len(free) <= _MOST_ELIMINATED_IN_ONE_EQUATION:
         part.descend(part.eliminate(tuple(range(len(free))))[-1], found)
-    offset = problem.penalty[fixed].sum()
+    offset = regression.penalty[fixed].sum()
     for members, cost in found.items():
         costs[tuple(sorted([*fixed.tolist(), *free[list(members)].tolist()]))] = cost + offset
 
 
-def search_by_size(problem: Problem, best: Subset, size: int) -> Costs:
+def search_by_size(regression: SubsetRegression, best: Subset, size: int) -> Costs:
     """Good subsets of every size up to `size`, given the best of any size."""
     costs: Costs = {}
-    problem.beam(costs, size)
+    regression.beam(costs, size)
     grown = dict(costs)
-    shrunk = {len(subset): subset for subset in problem.eliminate(best, to_empty=True)}
-    for count in range(1, min(size, len(problem.penalty), _MAX_SIZE) + 1):
+    shrunk = {len(subset): subset for subset in regression.eliminate(best, to_empty=True)}
+    for count in range(1, min(size, len(regression.penalty), _MAX_SIZE) + 1):
         forward = cheapest({subset: cost for subset, cost in grown.items() if len(subset) == count})
         for start in {forward, shrunk.get(count, forward)}:
-            problem.descend(start, costs, resize=False)
+            regression.descend(start, costs, resize=False)
     return costs

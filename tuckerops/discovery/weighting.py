@@ -14,11 +14,15 @@ from tuckerops.series.measurements import Measurements
 from tuckerops.series.nodes import NOISE_FLOOR
 from tuckerops.symbolic.notation import text_name
 
+# Outliers can hide smaller ones, and uneven noise, so the residuals are examined this often.
 _PASSES = 3
-# An outlier's residual is this many times the median of those around it: 8 standard deviations.
+# An outlier's residual is this many times the median of so many around it: 8 standard deviations.
 _FAR, _AROUND = 12.0, 41
+# More outliers than this in a row, or than this share of a column, are a misfit.
 _LONGEST_RUN, _MOST_OUTLIERS = 5, 0.05
+# A gap of this many usual steps may be left out, if each column keeps this share of its readings.
 _LONG_GAP, _LEAST_KEPT = 20, 0.3
+# How often even noise may be taken for uneven.
 _FALSE_ALARM = 1e-5
 # Sizes of a reading, over its column's, at which noise may turn from constant to proportional.
 _KNEES = 10.0 ** np.arange(0, -7, -0.5)

@@ -58,7 +58,8 @@ def _pooled(variance: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def _shared_misfit(variance: np.ndarray, scatter: np.ndarray) -> np.ndarray:
     """Evens out what the columns' relative variances hold beyond the readings' own scatter.
 
-    That part is misfit. Left alone, the fit would blame it all on one column and follow the rest.
+    That part is misfit. Left alone, the fit would blame it all on one column and follow the rest,
+    which doubles the error on the cylinder wake.
     """
     misfit = np.maximum(variance - 2 * scatter, 0)
     worst = misfit.max()
