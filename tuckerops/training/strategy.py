@@ -23,7 +23,8 @@ from tuckerops.training.windows import Windowing
 _FIRST_DAMPING = 1e-6
 # Multiple shooting solves for at most this many unknowns, in steps of this many multiply-adds.
 _MOST_UNKNOWNS, _LARGEST_STEP = 3000, 1e11
-_HOST_STEP = 2e8
+# With noise it gains less on L-BFGS than where it can be exact, so "auto" spends less on it.
+_LARGEST_NOISY_STEP = 1e10
 # With more unknowns L-BFGS goes first, since it fits most clean data exactly, and sooner.
 _FEW_UNKNOWNS = 150
 
@@ -51,7 +52,7 @@ def train(session: Session, windowing: Windowing) -> Shooting | None:
         if progress.spent:
             return None
         network = windowing.network(architecture, progress.weights, step_scale)
-        if _affordable(windowing, architecture) and shooting.train(network, progress):
+        if _affordable(session, windowing, architecture) and shooting.train(network, progress):
             return None if progress.spent else shooting
     elif second_order and (chosen := chosen_samples(session, session.objective.size)) is not None:
 
@@ -82,7 +83,7 @@ def _through_coefficients(session: Session, windowing: Windowing, shooting: Shoo
     dense = dense_form(architecture)
     weak = regression.solve(regression.moments, _FIRST_DAMPING).view(-1)
     found = progress if architecture == dense else Progress(weak)
-    steps, affordable = session.objective, _affordable(windowing, dense)
+    steps, affordable = session.objective, _affordable(session, windowing, dense)
     # The weak form's equations may overflow between two samples, and no motion cannot.
     found.weights = weak if steps.loss(dense, weak) < math.inf else 0 * weak
     exact = False
@@ -107,6 +108,8 @@ def _unknowns(architecture: Architecture) -> int:
     return max(architecture.out_features * architecture.monomials, architecture.weight_count)
 
 
-def _affordable(windowing: Windowing, architecture: Architecture) -> bool:
+def _affordable(session: Session, windowing: Windowing, architecture: Architecture) -> bool:
     unknowns = _unknowns(architecture)
-    return unknowns <= _MOST_UNKNOWNS and windowing.states.size * unknowns**2 <= _LARGEST_STEP
+    thrifty = windowing.noisy and session.options.optimizer == "auto"
+    largest = _LARGEST_NOISY_STEP if thrifty else _LARGEST_STEP
+    return unknowns <= _MOST_UNKNOWNS and windowing.states.size * unknowns**2 <= largest
