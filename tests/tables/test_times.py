@@ -253,3 +253,52 @@ def test_several_files_count_in_one_unit(options):
     second = options("date,time,x\n2024-01-05,01:00,3\n2024-01-05,13:00,5\n", name="b.csv")
     given.files += second.files
     assert [t.tolist() for t in read_files(given).t] == [[0, 0.25], [0, 0.5]]
+
+
+def test_a_column_of_am_and_pm_belongs_to_the_clock(read):
+    moments = pd.date_range("2024-01-01 11:00", periods=9, freq="30min")
+    text = csv(time=moments.strftime("%I:%M"), half=moments.strftime("%p"), x=wave(9))
+    assert timeline(read(text), time_unit="h").times.tolist() == [k / 2 for k in range(9)]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "step"),
+    [("%H%M", "10min"), ("%H%M%S", "610s"), ("%Y.%m", "MS"), ("%Y%m%d%H", "3h"), ("%y%m%d", "2D")],
+)
+def test_the_digits_of_a_time_are_not_taken_for_a_number(read, spelling, step):
+    moments = pd.date_range("2023-12-01", periods=30, freq=step)
+    text = csv(time=[cell.lstrip("0") or "0" for cell in moments.strftime(spelling)], x=wave(30))
+    with pytest.raises(ValueError, match=f"--date-format '{spelling}'"):
+        timeline(read(text))
+    seconds = timeline(read(text, "--date-format", spelling), time_unit="s").times
+    assert seconds.tolist() == (moments - moments[0]).total_seconds().tolist()
+    assert timeline(read(text), time="time").unit is None
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [[0, 10, 20, 30, 40, 50, 100], [0, 5, 10, 15, 30, 45, 100, 200, 300], range(0, 900, 100)],
+)
+def test_a_schedule_is_a_number(read, schedule):
+    assert timeline(read(csv(time=schedule, x=wave(len(schedule))))).times.tolist() == [*schedule]
+
+
+@pytest.mark.parametrize(("name", "first", "last"), [("doy", 1, 365), ("hour", 0, 23)])
+def test_a_time_that_wraps_round_is_not_sorted(read, name, first, last):
+    text = csv(**{name: [*range(last - 5, last + 1), *range(first, first + 6)]}, x=wave(12))
+    with pytest.raises(ValueError, match="starts again on line 8"):
+        timeline(read(text))
+    assert timeline(read(text), time=name).groups[0][0] == 6
+
+
+@pytest.mark.parametrize("names", [("Y", "M", "D"), ("rok", "miesiac", "dzien")])
+def test_a_year_month_and_day_are_known_by_their_values(read, names):
+    days = pd.date_range("2023-12-20", periods=20)
+    text = csv(**dict(zip(names, (days.year, days.month, days.day), strict=True)), x=wave(20))
+    assert timeline(read(text)).times.tolist() == list(range(20))
+
+
+def test_numbered_weeks_are_seven_days_apart_across_new_year(read):
+    weeks = pd.date_range("2020-11-02", periods=70, freq="7D").isocalendar()
+    text = csv(year=weeks.year, week=weeks.week, x=wave(70))
+    assert set(np.diff(timeline(read(text)).times)) == {7}

@@ -22,6 +22,9 @@ _TIME_OF_DAY = re.compile(
 _COMPACT = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:\d{4}|\d{6})?")
 _COMPACT_MONTH = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])")
 _COMPACT_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+# Times that read as plain numbers, and the rows after a jump that it takes to know them.
+_PACKED_FORMATS = ("%H%M", "%H%M%S", "%Y%m", "%Y.%m", "%y%m%d", "%Y%j", "%Y%m%d%H")
+_AFTER_JUMP = 4
 _DAY_FORMATS = [
     *(
         order.replace("/", separator) + year
@@ -48,6 +51,10 @@ def is_time_of_day(text: str) -> bool:
     return _TIME_OF_DAY.fullmatch(text) is not None
 
 
+def is_half_day(text: str) -> bool:
+    return re.fullmatch(r"[ap]\.?m\.?", text, re.I) is not None
+
+
 def is_compact_date(text: str, or_month: bool) -> bool:
     return bool(_COMPACT.fullmatch(text) or (or_month and _COMPACT_MONTH.fullmatch(text)))
 
@@ -69,7 +76,32 @@ def quarter_number(text: str) -> float:
     return int(text[1]) if re.fullmatch("[Qq][1-4]", text) else np.nan
 
 
+def packed_format(cells: Sequence[str], numbers: np.ndarray) -> str | None:
+    """The format in which numbers that jump, as 950 does to 1000, are evenly spaced times."""
+
+    def jumps(times: np.ndarray) -> np.ndarray:
+        steps = np.diff(times)
+        return np.flatnonzero(~np.isclose(steps, np.median(steps), rtol=0.12, atol=0))
+
+    uneven = jumps(numbers) if len(numbers) > _AFTER_JUMP else np.empty(0)
+    # A schedule may well end in 40, 50, 100.
+    if not len(uneven) or len(numbers) - uneven[0] <= _AFTER_JUMP:
+        return None
+    for date_format in _PACKED_FORMATS:
+        seconds = _seconds(cells, date_format)
+        if np.isfinite(seconds).all() and 2 * len(jumps(seconds)) < len(uneven):
+            return date_format
+    return None
+
+
+def _padded(cells: Sequence[str], date_format: str) -> list[str]:
+    """A time such as 0130 loses its zero when it is saved as a number."""
+    digits_only = re.fullmatch("(%[HMSymd])+", date_format)
+    return [t.zfill(len(date_format)) if digits_only and t.isdecimal() else t for t in cells]
+
+
 def _seconds(cells: Sequence[str], date_format: str) -> np.ndarray:
+    cells = _padded(cells, date_format)
     moments = pd.to_datetime(pd.Series(cells), format=date_format, utc=True, errors="coerce")
     return (moments - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds().to_numpy()
 
@@ -98,7 +130,7 @@ def date_readings(cells: Sequence[str], date_format: str | None) -> dict[str, np
 
 
 def reads(text: str, date_format: str) -> bool:
-    return not pd.isna(pd.to_datetime(text, format=date_format, errors="coerce"))
+    return not np.isnan(_seconds([text], date_format)[0])
 
 
 def _starts_with(text: str, day: str) -> bool:

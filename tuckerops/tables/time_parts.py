@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from tuckerops.tables import dates
-from tuckerops.tables.cells import is_missing
+from tuckerops.tables.cells import is_missing, parse_numbers
 from tuckerops.tables.names import TIME, is_named, without_unit
 from tuckerops.tables.table import Table
 
@@ -86,6 +87,8 @@ def time_parts(table: Table, names: Sequence[str]) -> dict[str, str]:
             ):
                 parts[part] = name
     order = list(table.columns)
+    if not parts and names and _starts_calendar(table, trio := order[order.index(names[0]) :][:3]):
+        parts = dict(zip(("year", "month", "day"), trio, strict=True))
     places = [order.index(parts[part]) for part in ("date", "day", "yday") if part in parts]
     for name in ranked:
         beside = any(abs(order.index(name) - place) == 1 for place in places)
@@ -95,6 +98,50 @@ def time_parts(table: Table, names: Sequence[str]) -> dict[str, str]:
         if without_unit(name).lower() == "time" and table.kind(name) == "label":
             parts.setdefault("clock", name)
     return parts
+
+
+def _starts_calendar(table: Table, names: list[str]) -> bool:
+    """Whether these are a year, a month and a day under other names, such as Y, M and D."""
+    if len(names) < 3 or any(table.kind(name) != "number" for name in names):
+        return False
+    year, month, day = (parse_numbers(table.columns[name].tolist(), ".") for name in names)
+    ranges = [(year, range(1700, 2200)), (month, range(1, 13)), (day, range(1, 32))]
+    if not all(np.isin(values, allowed).all() for values, allowed in ranges):
+        return False
+    initials = "".join(re.split(r"[\s_.-]", name)[-1][:1] for name in names).lower()
+    return initials == "ymd" or (len(np.unique(year)) < len(year) / 2 and day.max() >= 28)
+
+
+def with_half_days(table: Table) -> Table:
+    """Joins a column of AM and PM to the clock times before it."""
+    for clock, name in pairwise(table.columns):
+        if holds_clock(table, clock) and all(map(dates.is_half_day, table.columns[name])):
+            times = table.columns[clock]
+            joined = np.where(list(map(is_missing, times)), "", times + " " + table.columns[name])
+            columns = {n: cells for n, cells in table.columns.items() if n != name}
+            table.note(f"joined {name!r} to {clock!r}")
+            return replace(table, columns=columns | {clock: joined})
+    return table
+
+
+def check_no_wrap(
+    table: Table, time: str, times: np.ndarray, parts: dict[str, str], runs: list[np.ndarray]
+) -> None:
+    """Sorting an hour that runs past midnight, or a day past New Year, would put the end first."""
+    part = next((part for part, name in parts.items() if name == time), "")
+    periods = [each.finer[part][1] for each in _PARTS.values() if part in each.finer]
+    for rows in runs if periods else ():
+        rows = rows[~np.isnan(times[rows])]
+        steps, last = np.diff(times[rows]), times[rows].max(initial=0)
+        falls = np.flatnonzero(steps < 0)
+        if len(falls) != 1 or steps[falls[0]] != -np.ptp(times[rows]) or steps.max() <= 0:
+            continue
+        if any(0.75 * period <= last + steps.max() and last <= period for period in periods):
+            raise table.error(
+                f"{time!r} starts again on line {table.lines[rows[falls[0] + 1]]}: if it has "
+                "passed the end of a day, month or year, add a column with the date, month or "
+                f"year; if the rows are only out of order, give --time {time!r}"
+            )
 
 
 def joined_time(
@@ -211,13 +258,21 @@ def _moments(table: Table, columns: dict[str, str], values: dict[str, np.ndarray
         table.refuse(columns[part], blank, f"is missing beside a {columns[finest]!r}: fill it in")
     seconds = np.zeros(len(table))
     on_calendar = not values.keys().isdisjoint({"year", "month"})
-    if on_calendar:
+    if "week" in values and "year" in values and not (values["week"] == 0).any():
+        seconds += _first_weeks(values["year"], values["week"])
+    elif on_calendar:
         seconds += _month_starts(table, columns, values)
     for part in values.keys() - {"year", "quarter", "month"}:
         first = 1 if on_calendar and _PARTS[part].seconds >= _DAY else 0
         seconds += (values[part] - first) * _PARTS[part].seconds
     days = any(_PARTS[part].seconds >= _DAY and _spread(values[part]) for part in values)
     return Moments(tuple(columns.values()), seconds, "day" if days else "s")
+
+
+def _first_weeks(year: np.ndarray, week: np.ndarray) -> np.ndarray:
+    """Seconds to the first week of each row's year. Numbered weeks are whole: 52 a year, or 53."""
+    longer = np.searchsorted(np.unique(year[week == 53]), year)
+    return (52 * year + longer) * _PARTS["week"].seconds
 
 
 def _month_starts(

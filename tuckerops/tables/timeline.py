@@ -7,11 +7,19 @@ import numpy as np
 import pandas as pd
 
 from tuckerops.messages import counted, listing
-from tuckerops.tables.dates import SECONDS
+from tuckerops.tables.dates import SECONDS, packed_format
 from tuckerops.tables.names import EXPERIMENT, TIME, is_named, without_unit
+from tuckerops.tables.rows import SAMPLE_ROWS
 from tuckerops.tables.table import Table
 from tuckerops.tables.time_column import ADVICE, find_time, is_row_index
-from tuckerops.tables.time_parts import Moments, given_time, holds_clock, joined_time, time_parts
+from tuckerops.tables.time_parts import (
+    Moments,
+    check_no_wrap,
+    given_time,
+    holds_clock,
+    joined_time,
+    time_parts,
+)
 
 
 @dataclass(frozen=True)
@@ -135,6 +143,8 @@ def _times(
             numbers = table.numbers(time)
             if not given:
                 _check_order(table, time, numbers, parts, runs)
+                check_no_wrap(table, time, numbers, parts, runs)
+                _check_not_packed(table, time, numbers, runs[0])
             return (time,), numbers, None
         moments = joined or _dates(table, time, runs)
         # Beside a date, a number called "time" may be the time of day, as 830 or 8.5.
@@ -222,6 +232,17 @@ def _check_order(
                     f"{name!r} if each {part} is a separate run, or --ignore the one that is not "
                     "the time; if they make the time together, join them in one column"
                 )
+
+
+def _check_not_packed(table: Table, time: str, times: np.ndarray, rows: np.ndarray) -> None:
+    """As a number, the time from 0950 to 1000 is five times that from 0940 to 0950."""
+    rows = rows[~np.isnan(times[rows])][:SAMPLE_ROWS]
+    rows = rows[np.unique(times[rows], return_index=True)[1]]
+    if date_format := packed_format(table.columns[time][rows].tolist(), times[rows]):
+        raise table.error(
+            f"{time!r} jumps as the digits of a date or a clock do: give their order, as in "
+            f"--date-format '{date_format}', or --time {time!r} if it is a plain number"
+        )
 
 
 def _check_repeats(

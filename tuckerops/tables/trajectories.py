@@ -11,6 +11,7 @@ from tuckerops.tables.long_format import find_variable, widened
 from tuckerops.tables.names import TIME, is_named, without_unit
 from tuckerops.tables.table import Table
 from tuckerops.tables.time_column import is_row_index
+from tuckerops.tables.time_parts import with_half_days
 from tuckerops.tables.timeline import Roles, Timeline, read_timeline
 
 
@@ -28,6 +29,7 @@ class Trajectories:
 
 def arrange(table: Table, roles: Roles, usual_unit: str | None = None) -> tuple[Table, Timeline]:
     """The table with a column for each variable, whatever its format, and its times."""
+    table = with_half_days(table)
     states, inputs, ignored = map(table.find_present, (roles.states, roles.inputs, roles.ignore))
     free = [name for name in table.columns if name not in {*states, *inputs, *ignored}]
     # States that are columns already show that the table is not in the long format.
