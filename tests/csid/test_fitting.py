@@ -1,6 +1,7 @@
 """What the methods learn, on functions whose answer is known."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import ndtr
@@ -132,6 +133,32 @@ def test_rows_that_are_equal_by_chance_are_not_copies(rng):
     twice = np.tile(own, 2)
     assert (originals(x[twice], rng.normal(size=(500, 1))[twice]) == twice).all()
     assert (originals(rng.normal(size=(500, 1))[twice], x[twice, 1:]) == twice).all()
+
+
+def test_copies_are_found_among_rows_that_are_equal_by_chance(rng):
+    x = rng.integers(4, size=(400, 4)).astype(float)
+    y = np.round(x[:, :1] * np.sin(x[:, 1:2]) + rng.normal(size=(400, 1)))
+    assert (originals(x, y) == np.arange(400)).all()
+    pasted = rng.permutation(np.tile(np.arange(400), 5))
+    original = originals(x[pasted], y[pasted])
+    assert set(np.bincount(original)) == {0, 5}
+    assert (np.hstack([x, y])[pasted][original] == np.hstack([x, y])[pasted]).all()
+    uneven = np.repeat(np.arange(400), rng.integers(1, 6, 400))
+    assert len(set(originals(x[uneven], y[uneven]))) <= 400
+
+
+def test_a_repeated_design_is_copied_unless_it_can_only_be_recalled(rng):
+    grid = np.indices((5, 5, 5)).reshape(3, -1).T.astype(float)
+    labels, y = np.arange(90.0)[:, None], rng.normal(size=(125, 1))
+    for x, kept in [(rng.permutation(grid)[:90], 90), (grid, 1250), (labels, 900)]:
+        rows = np.repeat(np.arange(len(x)), 10)
+        assert len(set(originals(x[rows], y[rows]))) == kept
+
+
+def test_a_label_is_recognised_in_another_case():
+    x = pd.DataFrame({"smoker": ["yes", "no"] * 20})
+    model = tk.CSIDRegressor(1, sweeps=4, n_starts=1).fit(x, np.arange(40) % 2)
+    assert model.encode(pd.DataFrame({"smoker": ["No", "YES"]}))[:, 0].tolist() == [0, 1]
 
 
 def test_a_product_of_signs_has_rank_one(rng):

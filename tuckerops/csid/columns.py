@@ -57,7 +57,7 @@ def _label(value: Any) -> str:
 
 
 def _meaning(label: str, precision: type[np.floating[Any]] | None) -> Any:
-    """What other spellings of a label share: True and 1, 0.1 in float32, a date with no time.
+    """What other spellings of a label share: Yes and yes, True and 1, 0.1 in float32, a bare date.
 
     Whole numbers may be long identifiers, so they are rounded only to a given `precision`.
     """
@@ -67,7 +67,7 @@ def _meaning(label: str, precision: type[np.floating[Any]] | None) -> Any:
     try:
         number = _TRUTHS[text.lower()] if text.lower() in _TRUTHS else float(text)
     except ValueError:
-        return text
+        return text.casefold()
     with np.errstate(over="ignore"):
         rounded = float((precision or np.float32)(number))
     return rounded if np.isfinite(rounded) and (precision or not number.is_integer()) else number

@@ -6,6 +6,8 @@ import numpy as np
 
 _SMALL_TABLE = 32  # distinct rows
 _MANY_REPEATS = 8  # of the average row
+_COMPLETE = 0.9  # the share of the possible inputs that the table has
+_AFRESH = 0.25  # how often targets differ at the same inputs, over how often any two do
 
 
 @dataclass(frozen=True)
@@ -70,21 +72,60 @@ def originals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """For each row of the numbers x and y, the index of the row that it copies, or its own.
 
     Where inputs and targets take few values, independent observations are often equal by chance.
-    Then no row counts as a copy.
+    Equal rows then count as copies only if their numbers are not what chance would give.
     """
     cell, target = _first_equal(x), _first_equal(y)
     original, own = _first_equal(np.column_stack([cell, target])), np.arange(len(x))
-    distinct = np.flatnonzero(original == own)
+    distinct, counts = np.unique(original, return_counts=True)
     if len(distinct) == len(x):
         return own
-    if np.mean(np.bincount(cell[distinct])[cell] > 1) > 0.1:
+    # A table that is repeated as a whole is judged as it was before.
+    cells, repeats = x[np.unique(cell)], int(np.gcd.reduce(counts))
+    if repeats > 1 and len(distinct) > _SMALL_TABLE and not _only_recalled(cells, len(distinct)):
+        sets = np.argsort(original, kind="stable")
+        kept = sets[::repeats]
+        return kept[originals(x[kept], y[kept])][np.argsort(sets) // repeats]
+    sizes, differing = _disagreement(cell, original)
+    if differing.mean() > _AFRESH * _disagreement(0 * cell, target)[1][0]:
         # The same inputs are often seen with different targets, so they were measured afresh.
-        by_chance = len(np.unique(target)) <= len(distinct) / 2
+        copied = len(x) < _MANY_REPEATS * len(distinct) and _purer_when_few(sizes, differing)
+        by_chance = not copied and len(np.unique(target)) <= len(distinct) / 2
     else:
         # The target follows from the inputs. With few possible inputs, that is a lookup table.
-        crowded = _occupancy(x[np.unique(cell)]) > 0.05
+        crowded = _occupancy(cells) > 0.05
         by_chance = crowded and len(distinct) <= max(_SMALL_TABLE, len(x) / _MANY_REPEATS)
     return own if by_chance else original
+
+
+def _only_recalled(cells: np.ndarray, distinct: int) -> bool:
+    """Whether the distinct inputs have one target each, and repeats are all there is to learn from.
+
+    That is so if no other inputs are possible, or if one column all but names the row.
+    """
+    levels = max(len(np.unique(column)) for column in cells.T)
+    return len(cells) == distinct and (_occupancy(cells) > _COMPLETE or 4 * levels > distinct)
+
+
+def _disagreement(group: np.ndarray, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The size of each group of several rows, and the chance that two of them differ in value.
+
+    Both are given as the index of the first row that is equal. A value lies in one group only.
+    """
+    sizes = np.bincount(group)
+    values, counts = np.unique(value, return_counts=True)
+    alike = np.bincount(group[values], counts * (counts - 1.0), len(sizes))[sizes > 1]
+    sizes = sizes[sizes > 1]
+    return sizes, 1 - alike / (sizes * (sizes - 1.0))
+
+
+def _purer_when_few(sizes: np.ndarray, differing: np.ndarray) -> bool:
+    """Fresh readings differ as often in a small group as in a large one. Copies fill small ones."""
+    small = sizes <= np.median(sizes)
+    if min(small.sum(), (~small).sum()) < 2:
+        return False
+    few, many = differing[small], differing[~small]
+    error = np.sqrt(few.var(ddof=1) / len(few) + many.var(ddof=1) / len(many))
+    return bool(many.mean() - few.mean() > max(4 * error, many.mean() / 5))
 
 
 def _first_equal(values: np.ndarray) -> np.ndarray:
