@@ -14,6 +14,8 @@ from tuckerops.series.smoothing import Smoother
 NOISE_FLOOR = 1e-6
 # A step this many times longer than the median of those around it is a break in the record.
 _GAP, _NEIGHBOURS = 12.0, np.arange(-4, 5)
+# But such steps may only part bursts of up to this many readings, if there are at least so many.
+_BURST, _FEW_BURSTS = 12, 4
 # A column that varies by less than this share of its size is constant.
 _CONSTANT = 1e-8
 _NODE_FIELDS = ("times", "values", "observed", "exact", "spread", "smooth", "trajectory")
@@ -232,10 +234,25 @@ def _links(data: Measurements) -> np.ndarray:
     around = (long[:, None] + _NEIGHBOURS - first) % period
     usual = np.median(steps[first + np.minimum(around, period - around)], axis=1)
     from_known_start = (long == first[:, 0]) & np.isfinite(data.starts[run[long]]).any(axis=1)
-    inside[np.flatnonzero(inside)[long]] = (steps[long] < _GAP * usual) | from_known_start
+    gaps = np.flatnonzero(inside)[long[(steps[long] >= _GAP * usual) & ~from_known_start]]
+    if not _between_bursts(data, read[gaps], read[gaps + 1], len(steps)):
+        inside[gaps] = False
     linked = np.zeros(len(data.times), dtype=bool)
     linked[: read[-1]] = np.repeat(inside, np.diff(read))
     return linked
+
+
+def _between_bursts(data: Measurements, before: np.ndarray, after: np.ndarray, steps: int) -> bool:
+    """Whether the long steps between those rows are the usual ones, as between triplicates.
+
+    Then they are frequent, and the readings carry on across them: they correlate by over a half.
+    """
+    if len(before) < max(steps / _BURST, _FEW_BURSTS):
+        return False
+    readings = _completed(data.times, data.values, data.trajectory)
+    readings = readings / _units(readings, centred=False)[1]
+    change = np.mean((readings[after] - readings[before]) ** 2, axis=0)
+    return bool(np.mean(change / (readings.var(axis=0) + _CONSTANT**2)) < 1)
 
 
 def _units(cells: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray]:

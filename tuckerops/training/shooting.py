@@ -87,7 +87,9 @@ class Shooting:
         something leave errors that correlate positively.
         """
         assert fit.residual is not None
-        correlation, was = autocorrelation(self.series, fit.residual)[1].mean(), self.one_step
+        lags, was = autocorrelation(self.series, fit.residual), self.one_step
+        # A column that is fitted far within its assumed noise has little say.
+        correlation = lags[1].sum() / max(lags[0].sum(), 1.0)
         if (-correlation if was else correlation) < _CLEAR_CORRELATION:
             return fit
         self._use(one_step=not was)
