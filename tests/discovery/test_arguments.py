@@ -120,3 +120,32 @@ def test_a_batch_has_time_first():
 def test_bad_arguments_are_refused_by_name(changes, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         tk.discover(**{"t": T, "y": Y} | changes)
+
+
+def test_labels_are_matched_wherever_they_can_be():
+    frame = pd.DataFrame(Y, columns=["hare", "lynx"])
+    first = frame.assign(t=T).iloc[0][::-1]
+    for y, y0, names in [
+        (frame, first, None),
+        (frame, first, ["h", "l"]),
+        ([frame, frame], [first, first.to_dict()], None),
+        (Y, frame.iloc[0], None),
+    ]:
+        assert (read_measurements(T, y, y0=y0, names=names).starts == Y[0]).all()
+    precisions = pd.DataFrame({"hare_weight": 1 + 0 * T, "lynx_weight": 2.0})
+    assert (read_measurements(T, frame, weights=precisions).weights == [1, 2]).all()
+    numbered = pd.DataFrame(Y)
+    assert (read_measurements(T, [numbered, numbered[[1, 0]]]).values == np.vstack([Y, Y])).all()
+    equations = pd.Series({"lynx": "c*hare*lynx - d*lynx", "hare": "a*hare - b*hare*lynx"})
+    assert tk.discover(T, frame, equations=equations).verdict == "fits"
+
+
+def test_a_renumbered_input_beside_reordered_readings_is_refused():
+    frame = pd.DataFrame(Y).iloc[SHUFFLED]
+    with pytest.raises(ValueError, match=r"index of u .* by label or by position"):
+        read_measurements(T[SHUFFLED], frame, u=pd.Series(np.sin(T[SHUFFLED])))
+
+
+def test_a_numeric_start_time_counts_from_the_zero_of_durations():
+    data = read_measurements(pd.to_timedelta(T + 2, unit="D"), Y, t0=0, y0=[1, 1])
+    assert data.times[0] - data.start_times[0] == pytest.approx(T[0] + 2)

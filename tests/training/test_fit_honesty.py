@@ -78,6 +78,10 @@ def test_masks_that_cannot_be_followed_are_refused(y, cause):
 
 def test_pandas_rows_are_matched_by_their_index():
     table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": Y}).astype({"a": "Float64"})
+    shuffled = table.sample(frac=1, random_state=1)
+    with pytest.raises(ValueError, match="by label or by position"):
+        tk.fit(quadratic(), shuffled[["a", "b"]].reset_index(drop=True), shuffled["y"])
+    table.index += 100
     x, y = table[["a", "b"]], table["y"]
     assert_learns(x, y.sort_values())
     assert_learns(x.sample(frac=1, random_state=0), y.to_frame())

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from sklearn.utils import check_array
 
-_PANDAS = (pd.Series, pd.DataFrame)
+from tuckerops.series.arrays import in_row_order
 
 
 def _on_host(values: Any) -> Any:
@@ -49,10 +49,9 @@ def in_order(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 def examples(X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Any, np.ndarray]:
     """X, y and the weights, row for row. A row whose target or weight is masked has weight 0."""
     frame = as_frame(X)
-    # A target beside a renumbered X, as after scaling, is commonly meant by position.
-    y = _by_index(y, X, "y", trust_numbering=False)
+    y = in_row_order(y, X, "y", target=True)
     labelled = X if isinstance(X, pd.DataFrame) else y
-    sample_weight = _by_index(sample_weight, labelled, "sample_weight", trust_numbering=True)
+    sample_weight = in_row_order(sample_weight, labelled, "sample_weight")
     y, weight = _on_host(y), _weights(_on_host(sample_weight), len(frame))
     if np.ma.is_masked(y) and y.ndim and len(y) == len(frame):
         masked = y.mask.reshape(len(y), -1)
@@ -63,26 +62,6 @@ def examples(X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Any, np.
             raise ValueError("y is masked in every row that has a weight")
         y = y.data[np.where(masked[:, 0], weight.argmax(), np.arange(len(y)))]
     return frame, y, weight
-
-
-def _by_index(values: Any, owner: Any, name: str, trust_numbering: bool) -> Any:
-    """A pandas object's rows in `owner`'s order, if its index has all of `owner`'s labels.
-
-    An index 0, 1, 2, ... may label the rows or only count them. Against the same numbers in
-    another order it is ambiguous, unless it is the owner's and `trust_numbering` is set.
-    """
-    if not (isinstance(values, _PANDAS) and isinstance(owner, _PANDAS)):
-        return values
-    given, wanted, numbering = values.index, owner.index, pd.RangeIndex(len(owner))
-    if given.equals(wanted) or not wanted.isin(given).all():
-        return values
-    counted = given.equals(numbering) or (wanted.equals(numbering) and not trust_numbering)
-    if counted or not given.is_unique:
-        raise ValueError(
-            f"the index of {name} is in another order than the other rows', so they could be "
-            f"matched by label or by position: pass {name}.reindex(...) or {name}.to_numpy()"
-        )
-    return values.reindex(wanted)
 
 
 def _weights(sample_weight: Any, rows: int) -> np.ndarray:

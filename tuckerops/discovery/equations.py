@@ -117,6 +117,8 @@ def _explained(text: str) -> Iterator[None]:
 def _by_column(equations: Any, names: Sequence[str]) -> dict[int, str]:
     if equations is None:
         return {}
+    if hasattr(equations, "iloc") and equations.index.isin(names).any():
+        equations = equations.to_dict()
     if isinstance(equations, Mapping):
         if unknown := [name for name in equations if name not in names]:
             raise ValueError(f"equations names {unknown[0]!r}, which is not one of {list(names)}")

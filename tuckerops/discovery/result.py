@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tuckerops.discovery.simulation import free_run
-from tuckerops.series.arrays import as_columns, as_numbers, as_times, in_row_order, is_dated
+from tuckerops.series.arrays import (
+    as_columns,
+    as_numbers,
+    as_times,
+    by_name,
+    in_row_order,
+    is_dated,
+)
 from tuckerops.series.inputs import Interpolation
 from tuckerops.symbolic import Polynomial
 from tuckerops.symbolic.notation import text_name
@@ -118,7 +124,7 @@ class Discovery:
         `time_unit`. The inputs u [T, inputs] run between samples as they did in the fit. Labelled
         y0 and u are matched by name. Raises RuntimeError if the solution runs away.
         """
-        start = as_numbers(_matched(y0, self.state_names, "y0"), "y0").ravel()
+        start = as_numbers(by_name(y0, self.state_names, "y0"), "y0").ravel()
         if len(start) != len(self.state_names) or np.isnan(start).any():
             raise ValueError(f"y0 must hold one number for each of {list(self.state_names)}")
         times = as_times(t, self._unit() if is_dated(t) else None)
@@ -126,7 +132,7 @@ class Discovery:
             raise ValueError("t must increase, and have shape [T]")
         inputs = np.empty((len(times), 0))
         if u is not None:
-            u = _matched(in_row_order(u, t) if hasattr(t, "iloc") else u, self.input_names, "u")
+            u = by_name(in_row_order(u, t, "u"), self.input_names, "u")
             inputs = as_columns(u, len(times), "u")
         if inputs.shape[1] != len(self.input_names) or np.isnan(inputs).all(axis=0).any():
             raise ValueError(f"u must hold one column for each of {list(self.input_names)}")
@@ -289,13 +295,3 @@ def _span(low: float, high: float) -> str:
     """Both ends, with enough digits to show the distance between them."""
     digits = 3 + (int(math.log10(1 + abs(low) / (high - low))) if high > low else 0)
     return f"{low:.{digits}g} to {high:.{digits}g}"
-
-
-def _matched(table: Any, names: Sequence[str], argument: str) -> Any:
-    """The entries or columns called `names`. A table with none of those labels is left as it is."""
-    labels = list(table.keys()) if hasattr(table, "keys") else []
-    if not any(name in labels for name in names):
-        return table
-    if missing := [name for name in names if name not in labels]:
-        raise ValueError(f"{argument} is labelled {labels}, and lacks {missing}")
-    return np.stack([as_numbers(table[name], argument) for name in names], axis=-1)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-_CALENDAR = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+DURATIONS = (datetime.timedelta, np.timedelta64)
+_CALENDAR = (datetime.date, np.datetime64, *DURATIONS)
 
 
 def as_numbers(value: Any, argument: str) -> np.ndarray:
@@ -44,7 +45,7 @@ def elapsed(value: Any, since: Any, unit: np.timedelta64 | None = None) -> np.nd
 
     def moments(each: Any) -> Any:
         cells = np.ravel(each)
-        if isinstance(cells[0], datetime.timedelta | np.timedelta64):
+        if isinstance(cells[0], DURATIONS):
             return pd.to_timedelta(cells)
         return pd.to_datetime(cells, utc=getattr(cells[0], "tzinfo", None) is not None)
 
@@ -85,29 +86,45 @@ def column_labels(table: Any) -> list[str] | None:
     return labels if all(isinstance(label, str) for label in labels) else None
 
 
-def by_name(table: Any, names: Sequence[str], argument: str, *aliases: Sequence[str] | None) -> Any:
+def by_name(table: Any, names: Sequence[Any], argument: str, *aliases: Sequence[str] | None) -> Any:
     """A DataFrame's columns, or a dict's or Series's entries, in the order of `names`.
 
-    Its labels may instead be one of the lists `aliases`. Anything without labels is kept as it is.
+    It may use one of the lists `aliases` instead. With none of those labels it is kept as it is.
+    A list of such tables is matched one by one.
     """
+    if isinstance(table, list | tuple) and table and hasattr(table[0], "keys"):
+        return [by_name(each, names, argument, *aliases) for each in table]
     labels = list(table.keys()) if hasattr(table, "keys") else []
-    if not labels or not all(isinstance(label, str) for label in labels):
+    wanted = max(names, *(each or () for each in aliases), (), key=lambda n: len({*n} & {*labels}))
+    missing = [name for name in wanted if name not in labels]
+    if len(missing) == len(wanted) and not isinstance(table, dict):
         return table
-    for wanted in (names, *aliases):
-        if wanted and sorted(wanted) == sorted(labels):
-            return [table[n] for n in wanted] if isinstance(table, dict) else table[list(wanted)]
-    raise ValueError(f"{argument} is labelled {labels}, but must have the names {list(names)}")
+    if missing:
+        raise ValueError(f"{argument} is labelled {labels}, and lacks {missing}")
+    if isinstance(table, dict):
+        return np.stack([as_numbers(table[name], argument) for name in wanted], axis=-1)
+    return table[list(wanted)]
 
 
-def in_row_order(table: Any, like: Any) -> Any:
-    """A pandas object that has the index of `like` in another order, put in that order."""
-    if not (hasattr(table, "reindex") and hasattr(like, "reindex")):
+def in_row_order(table: Any, like: Any, argument: str, *, target: bool = False) -> Any:
+    """A pandas object's rows in the order of `like`, if its index has all of that one's labels.
+
+    An index 0, 1, 2, ... may label the rows or only count them, so against the same numbers in
+    another order it is refused. That of `like` is trusted, except by a `target`: inputs are
+    commonly renumbered when they are scaled.
+    """
+    if not (hasattr(table, "iloc") and hasattr(like, "iloc")):
         return table
-    own, wanted = getattr(table, "index", None), like.index
-    if own is None or own.equals(wanted) or len(own) != len(wanted) or not own.isin(wanted).all():
+    own, wanted = table.index, like.index
+    if own.equals(wanted) or not wanted.isin(own).all():
         return table
-    if not own.is_unique:
-        raise ValueError("the pandas objects' indexes differ in order, and repeat their labels")
+    doubted = (own, wanted) if target else (own,)
+    if not own.is_unique or any(np.array_equal(each, np.arange(len(like))) for each in doubted):
+        raise ValueError(
+            f"the index of {argument} is in another order than the other rows', so they could be "
+            f"matched by label or by position: pass {argument}.loc[index].to_numpy() to match "
+            f"them to that index, or {argument}.to_numpy()"
+        )
     return table.reindex(wanted)
 
 

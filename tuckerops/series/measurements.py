@@ -1,5 +1,6 @@
 """The arguments that `discover` and `fit_ode` share, checked and sorted into one table."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tuckerops.series.arrays import (
+    DURATIONS,
     as_numbers,
     as_times,
     by_name,
@@ -74,7 +76,7 @@ def read_measurements(
     clocks = list(t) if _is_list(t, 1) else [t] * count
     input_tables = _each(u, count, "u") if listed and _is_list(u, 1) else [u] * count
     given = _each(weights, count, "weights") if listed and _is_list(weights, 1) else None
-    labels, input_labels = column_labels(tables[0]), column_labels(input_tables[0])
+    labels = column_labels(tables[0])
 
     parts: list[tuple[np.ndarray, ...]] = []
     origins = []
@@ -82,14 +84,15 @@ def read_measurements(
         clocks, tables, input_tables, given or [weights] * count, strict=True
     ):
         clock, input_table, weight = (
-            in_row_order(each, table) for each in (clock, input_table, weight)
+            in_row_order(each, table, argument)
+            for each, argument in [(clock, "t"), (input_table, "u"), (weight, "weights")]
         )
         times = as_times(clock)
-        values = _batch(_columns_by_name(table, labels, "y"), times, None, "y")
+        values = _batch(_columns_like(tables[0], table, "y"), times, None, "y")
         inputs = np.empty((*values.shape[:2], 0))
         if input_table is not None:
             inputs = _batch(
-                _columns_by_name(input_table, input_labels, "u"), times, values.shape[1], "u"
+                _columns_like(input_tables[0], input_table, "u"), times, values.shape[1], "u"
             )
         if not parts:
             state_names = _names(names, _own(table, clock, values, times), "x", values, "names")
@@ -97,8 +100,7 @@ def read_measurements(
             own_input_names = _names(input_names, own, "u", inputs, "input_names")
         if (values.shape[2], inputs.shape[2]) != (len(state_names), len(own_input_names)):
             raise ValueError("every y, and every u, must have the same number of columns")
-        if hasattr(weight, "columns") or set(getattr(weight, "keys", list)()) & {*state_names}:
-            weight = by_name(weight, labels or state_names, "weights", state_names)
+        weight = by_name(weight, labels or state_names, "weights", state_names)
         times = np.broadcast_to(times.reshape(len(times), -1), values.shape[:2])
         parts.append((times[..., None], values, _weights(weight, values), inputs))
         origins += [clock] * values.shape[1]
@@ -120,7 +122,7 @@ def read_measurements(
         cell_weights,
         input_cells,
         _start_times(t0, y0, first, origins),
-        _starts(y0, len(first), state_names, order),
+        _starts(y0, len(first), state_names, labels, order),
         state_names,
         own_input_names,
         common_noise=weighted and not (isinstance(weights, str) and weights == "relative"),
@@ -151,13 +153,16 @@ def _each(value: Any, count: int, argument: str) -> list[Any]:
     return list(value)
 
 
-def _columns_by_name(table: Any, labels: list[str] | None, argument: str) -> Any:
-    own = column_labels(table)
-    if not labels or not own or own == labels:
-        return table
-    if not hasattr(table, "columns"):
-        raise ValueError(f"every {argument} must have the columns {labels}, got {own}")
-    return by_name(table, labels, f"one {argument}")
+def _columns_like(first: Any, table: Any, argument: str) -> Any:
+    """One trajectory's table, with its columns in the order of the first trajectory's."""
+    if hasattr(first, "columns") and hasattr(table, "columns"):
+        wanted, own = list(first.columns), list(table.columns)
+        if own != wanted and Counter(own) == Counter(wanted):
+            return table[wanted]
+    labels, own_labels = column_labels(first), column_labels(table)
+    if labels and own_labels and own_labels != labels:
+        raise ValueError(f"every {argument} must have the columns {labels}, got {own_labels}")
+    return table
 
 
 def _batch(value: Any, times: np.ndarray, count: int | None, argument: str) -> np.ndarray:
@@ -285,16 +290,21 @@ def _start_times(t0: Any, y0: Any, first: np.ndarray, clocks: list[Any]) -> np.n
                 times = np.array([elapsed(*pair) for pair in zip(times, clocks, strict=True)])
             except TypeError as error:
                 raise TypeError(f"t0 must be the same kind of time as t: {error}") from None
+        elif is_dated(clocks[0]) and isinstance(np.ravel(clocks[0])[0], DURATIONS):
+            # Durations are counted from the earliest, and a number of days from their own zero.
+            times = times + [elapsed(np.timedelta64(0, "s"), clock) for clock in clocks]
         if (times <= first).all():
             return times.copy()
     raise ValueError("t0 must be one time, or one per trajectory, and not after the first of t")
 
 
-def _starts(y0: Any, count: int, names: tuple[str, ...], order: int) -> np.ndarray:
+def _starts(
+    y0: Any, count: int, names: tuple[str, ...], labels: list[str] | None, order: int
+) -> np.ndarray:
     states = [name + "'" * n for n in range(order) for name in names]
     starts = np.full((count, len(states)), np.nan)
     if y0 is not None:
-        given = np.atleast_2d(as_numbers(by_name(y0, states, "y0", names), "y0"))
+        given = np.atleast_2d(as_numbers(by_name(y0, names, "y0", labels, states), "y0"))
         sizes = len(names), len(states)
         if given.ndim > 2 or len(given) not in (1, count) or given.shape[1] not in sizes:
             raise ValueError(

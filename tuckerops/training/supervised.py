@@ -12,6 +12,7 @@ from tuckerops import ops
 from tuckerops.factorise.matching import newton_cost
 from tuckerops.ops.losses import Samples
 from tuckerops.optim import Iterate, final
+from tuckerops.series.arrays import in_row_order
 from tuckerops.training.adam import adam, warm_up
 from tuckerops.training.checks import Callback, Options, checked_array, trainer, with_columns
 from tuckerops.training.dense import MonomialRegression, dense_form, dense_pays
@@ -117,15 +118,14 @@ def _unmasked(value: Any) -> tuple[Any, np.ndarray | None]:
 
 
 def _in_order_of(x: Any, y: Any) -> Any:
-    """y with its rows in the order of x's, if both are pandas objects."""
-    if not (hasattr(x, "iloc") and hasattr(y, "iloc")) or x.index.equals(y.index):
-        return y
-    if x.index.is_unique and len(x) == len(y) and x.index.isin(y.index).all():
-        return y.reindex(x.index)
-    raise ValueError(
-        "x and y have different indexes, so their rows cannot be matched; "
-        "pass y.to_numpy() to pair them by position"
-    )
+    """Rows of two pandas objects that cannot be matched by their labels are refused."""
+    y = in_row_order(y, x, "y", target=True)
+    if hasattr(x, "iloc") and hasattr(y, "iloc") and not x.index.equals(y.index):
+        raise ValueError(
+            "x and y have different indexes, so their rows cannot be matched; "
+            "pass y.to_numpy() to pair them by position"
+        )
+    return y
 
 
 def _train(session: Session, data: Samples) -> None:
