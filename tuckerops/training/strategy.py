@@ -23,6 +23,8 @@ from tuckerops.training.windows import Windowing
 _FIRST_DAMPING = 1e-6
 # Multiple shooting solves for at most this many unknowns, in steps of this many multiply-adds.
 _MOST_UNKNOWNS, _LARGEST_STEP = 3000, 1e11
+# A step of at most this many is quicker on the CPU than on a GPU.
+_HOST_STEP = 2e8
 # With noise it gains less on L-BFGS than where it can be exact, so "auto" spends less on it.
 _LARGEST_NOISY_STEP = 1e10
 # With more unknowns L-BFGS goes first, since it fits most clean data exactly, and sooner.
