@@ -117,9 +117,11 @@ Schedule schedule_for(const Job& job, const Batch& batch, Index slots, int threa
     schedule = {1, static_cast<int>(useful), kLongLane};
 
   const double lane_bytes = rows * kLongLane * static_cast<double>(slots) * item;
-  // Weights that stay in the cache gain little from a long lane, so it must be full and fit too.
-  const bool needless = weights * item <= kCachedBytes &&
-                        (lane_bytes > kCachedBytes || vectors < schedule.workers * kLongLane);
+  // Weights that stay in the cache gain little from a long lane, so it must be full and fit
+  // there too. A fused contraction copies its weights for each lane, which a long one does repay.
+  const bool needless =
+      weights * item <= kCachedBytes &&
+      ((lane_bytes > kCachedBytes && !job.layout.fused) || vectors < schedule.workers * kLongLane);
   if (vectors <= schedule.workers * kShortLane || needless ||
       lane_bytes > std::max(kMostLaneBytes, weights * item))
     schedule.lane_vectors = kShortLane;
