@@ -41,6 +41,17 @@ def random_walk(seed: int) -> Case:
     return "up to 20 rows" if rows <= 20 else "30 to 150 rows", tk.discover(t, y, **options)
 
 
+def disguised_walk(seed: int) -> Case:
+    """A walk with a steady drift, or one beside a column that does follow an equation."""
+    rng = np.random.default_rng([2, seed])
+    t = _times(rng, rows := int(rng.choice([12, 20, 30, 60])))
+    walk = (rng.normal(size=rows) * np.sqrt(np.diff(t, prepend=-t[1]) * rows)).cumsum()
+    if seed % 2:
+        return "with a drift", tk.discover(t, walk + rng.choice([0.5, 1, 2]) * rows * t)
+    decay = np.exp(-4 * t) + rng.normal(0, 0.01, rows)
+    return "beside a decay", tk.discover(t, np.column_stack([decay, walk]))
+
+
 def true_form(seed: int) -> Case:
     """From barely enough samples to ten times as many, with up to 10% noise."""
     rng = np.random.default_rng([1, seed])
@@ -79,7 +90,12 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=500, help="records of each sort")
     parser.add_argument("--seed", type=int, default=0, help="the first record's seed")
     options = parser.parse_args()
-    for title, case in (("Random walks", random_walk), ("Known equations", true_form)):
+    sorts = {
+        "Random walks": random_walk,
+        "Disguised walks": disguised_walk,
+        "Known equations": true_form,
+    }
+    for title, case in sorts.items():
         counts, worst = tally(case, range(options.seed, options.seed + options.cases))
         print(f"{title:<24}", *(f"{verdict:>13}" for verdict in VERDICTS))
         for kind in sorted({kind for kind, _ in counts}):

@@ -22,6 +22,24 @@ def test_random_walks_do_not_fit():
     assert count(tally, "approximate") <= 1
 
 
+def test_neither_a_drift_nor_a_good_column_makes_a_walk_fit():
+    tally, _ = calibration.tally(calibration.disguised_walk, range(12))
+    assert count(tally, "fits") == 0
+
+
+def test_an_equation_invented_for_a_walk_is_named():
+    t, rng = np.arange(25.0), np.random.default_rng(901)
+    decay, walk = np.exp(-t / 6) + rng.normal(0, 0.01, 25), rng.normal(size=25).cumsum()
+    result = tk.discover(t, np.column_stack([decay, walk]), names=["a", "b"])
+    assert result.verdict == "approximate"
+    assert "A random walk with a drift could be fitted as well as b." in result.notes
+
+
+def test_a_clock_among_the_columns_is_no_drifting_walk():
+    t = np.linspace(0, 3, 30)
+    assert tk.discover(t, np.column_stack([t, np.exp(-t)]), degree=1).verdict == "fits"
+
+
 def test_known_equations_are_not_rejected():
     tally, worst = calibration.tally(calibration.true_form, range(32))
     assert count(tally, "does not fit") == 0
