@@ -3,6 +3,7 @@
 Process noise forgives wrong terms and tames chaos. Without it each trajectory is one solution.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,9 @@ from tuckerops.estimation.validation import Trials, is_white
 _ONE_STEP = 2.0
 # A first stage whose errors are under this share of every column's deviation has missed no burst.
 _PRECISE = 0.02
+# A stage with errors over this share has lost a column. Continuing from one is slow and seldom
+# leads anywhere, as on Liu and Chen's system and the chemostat.
+_LOST = 0.5
 # Less process noise is preferred until its held-out error is this many times the best.
 _SLACK = 1.1
 # The factor by which each term must lower the held-out error, where residuals are not white.
@@ -32,12 +36,10 @@ _CLOSE = 0.2
 def find_equations(selector: Selector, structure: Structure) -> Choice:
     """Equations that leave white residuals if there are any, else those that forecast best."""
     series, stages = selector.series, list[Choice]()
-    for start in (_first_stage, _first_stage_between_bursts):
-        stages += continuation(selector, start(selector, structure))
+    for first in _first_stages(selector, structure):
+        stages += continuation(selector, first)
         if stages and is_white(series, stages[-1].fit):
             return stages[-1]
-        if stages and (stages[0].fit.noise <= _PRECISE * series.deviation).all():
-            break
     if not stages:
         raise ValueError(
             "the equations are too stiff, or overflow, between one sample and the next"
@@ -49,9 +51,19 @@ def find_equations(selector: Selector, structure: Structure) -> Choice:
     return stages[min(good, key=lambda index: (stages[index].fit.process_noise, costs[index]))]
 
 
-def _first_stage(
-    selector: Selector, structure: Structure, process_noise: float = LOOSE
-) -> Choice | None:
+def _first_stages(selector: Selector, structure: Structure) -> Iterator[Choice | None]:
+    """The starts that are worth continuing, the more promising one first."""
+    plain = _first_stage(selector, structure, LOOSE)
+    error = (plain.fit.noise / selector.series.deviation).max() if plain else np.inf
+    if error <= _LOST:
+        yield plain
+    if error > _PRECISE:
+        yield _first_stage_between_bursts(selector, structure)
+    if error > _LOST:
+        yield plain
+
+
+def _first_stage(selector: Selector, structure: Structure, process_noise: float) -> Choice | None:
     selector.progress("proposing terms")
     for start in propose(
         selector.series, structure, selector.degree, selector.max_terms, process_noise
@@ -80,7 +92,8 @@ def continuation(selector: Selector, first: Choice | None) -> list[Choice]:
         if trial.squares == np.inf:
             break
         tighter = selector.select(trial)
-        if tighter.fit.level > REDUCTION * loose.level:
+        lost = np.median(tighter.fit.noise / series.deviation) > _LOST
+        if tighter.fit.level > (1.2 if lost else REDUCTION) * loose.level:
             break
         stages.append(tighter)
     return stages
