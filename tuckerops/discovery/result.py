@@ -64,7 +64,8 @@ class Discovery:
         noise: [C] the size of a typical residual.
         starts, start_times: [trajectories, S] the fitted starts, and [trajectories] their times.
         alternatives: the best model of each size, smallest first.
-        interpolation: how the inputs run between samples; a list if they differ.
+        interpolation: how the inputs run between samples; a list if they differ, and None if
+            that is chosen for each trajectory.
         times, values, inputs: the data, sorted: per trajectory [T], [T, C] and [T, inputs].
         scale: [S] each state's typical size, against which `simulate` controls its error.
         time_unit: what dates are counted in: "s", "min", "h", "day" or "year".

@@ -6,25 +6,52 @@ import torch
 from tuckerops.ode.inputs import check_interpolation, interpolate_inputs, moves_in_steps
 from tuckerops.series.measurements import Measurements
 
-# One name for all inputs, or one each.
-Interpolation = str | list[str]
+# One name for all inputs, or one each. None leaves each trajectory to `odeint`'s default.
+Interpolation = str | list[str] | None
 
 # The flat links on each side of a switch.
 _STEADY = 3
+# An input that stays put on under one link in this many is plainly not a sequence of steps.
+_RESTLESS = 10
 
 
 def chosen_interpolation(data: Measurements, asked: str | None) -> Interpolation:
-    """By default a cubic, but a spline would ring around an input that moves in steps."""
+    """By default a cubic, but a spline would ring around an input that moves in steps.
+
+    An input that steps in one trajectory is held in all, since a short one may not show its steps.
+    But where it is plainly smooth in another, as in a sweep beside a step test, each has its own.
+    """
     check_interpolation(asked, len(data.input_names))
     if asked is not None or not data.input_names:
         return asked or "cubic"
-    lengths, stepped = np.bincount(data.trajectory), torch.tensor(False, device="cpu")
-    for length in np.unique(lengths):
-        rows = np.arange(length)[:, None] + data.first[lengths == length]
-        batch = map(torch.from_numpy, (data.times[rows], data.inputs[rows]))
-        stepped = stepped | moves_in_steps(*batch).any(dim=0)
-    each = ["hold" if steps else "cubic" for steps in stepped]
+    stepped = _stepped(data.times, data.inputs, data.trajectory)
+    flat = np.array([(np.diff(run, axis=0) == 0).sum(axis=0) for run in data.split(data.inputs)])
+    smooth = _RESTLESS * np.maximum(flat, 1) < np.bincount(data.trajectory)[:, None]
+    if (stepped.any(axis=0) & smooth.any(axis=0)).any():
+        return None
+    each = ["hold" if steps else "cubic" for steps in stepped.any(axis=0)]
     return each if len(set(each)) > 1 else each[0]
+
+
+def _stepped(times: np.ndarray, inputs: np.ndarray, trajectory: np.ndarray) -> np.ndarray:
+    """[trajectories, U]: whether each input moves in steps."""
+    lengths = np.bincount(trajectory)
+    first, stepped = lengths.cumsum() - lengths, np.empty((len(lengths), inputs.shape[1]), bool)
+    for length in np.unique(lengths):
+        rows = np.arange(length)[:, None] + first[lengths == length]
+        batch = map(torch.from_numpy, (times[rows], inputs[rows]))
+        stepped[lengths == length] = moves_in_steps(*batch).numpy()
+    return stepped
+
+
+def input_cubics(
+    times: np.ndarray, inputs: np.ndarray, trajectory: np.ndarray, interpolation: Interpolation
+) -> np.ndarray:
+    """`interpolated` for trajectories that stand end to end."""
+    if interpolation is not None:
+        return interpolated(times, inputs, interpolation)
+    held = _stepped(times, inputs, trajectory)[trajectory[:-1], :, None]
+    return np.where(held, interpolated(times, inputs, "hold"), interpolated(times, inputs, "cubic"))
 
 
 def interpolated(times: np.ndarray, cells: np.ndarray, interpolation: Interpolation) -> np.ndarray:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tuckerops.series.arrays import filled
-from tuckerops.series.inputs import Interpolation, interpolated, switches
+from tuckerops.series.inputs import Interpolation, input_cubics, interpolated, switches
 from tuckerops.series.measurements import Measurements
 from tuckerops.series.smoothing import Smoother
 
@@ -183,7 +183,7 @@ def build_series(
     noise = np.tile(np.array([e[1] for e in estimates]) / deviation[:columns], order) * deviation
     input_centre, input_scale = _units(data.inputs, centred)
     inputs = (data.inputs - input_centre) / input_scale
-    inputs = interpolated(_end_to_end(times, trajectory), inputs, interpolation)
+    inputs = input_cubics(_end_to_end(times, trajectory), inputs, trajectory, interpolation)
     return Series(
         order=order,
         times=times,

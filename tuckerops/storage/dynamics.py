@@ -19,7 +19,8 @@ class Dynamics:
     Attributes:
         states, inputs: the names of the model's S + U features, in order.
         time_unit: what dates were counted in; None if the times were plain numbers.
-        interpolation: how the inputs run between samples; a list if they differ.
+        interpolation: how the inputs run between samples; a list if they differ, and None if
+            that is chosen for each trajectory.
         scale: [S] each state's typical size.
         start, t, u: the first trajectory's start [S], times [T] and inputs [T, U].
     """
@@ -27,7 +28,7 @@ class Dynamics:
     states: list[str]
     inputs: list[str]
     time_unit: str | None
-    interpolation: str | list[str]
+    interpolation: str | list[str] | None
     scale: np.ndarray
     start: np.ndarray
     t: np.ndarray
