@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from tqdm import tqdm
 from tuckerops.symbolic.notation import printable
 
 _LOG_INTERVAL = 5.0
+_TICK = 1.0
 
 
 def note(message: str) -> None:
@@ -50,20 +52,33 @@ def _finite(value: Any) -> Any:
 def progress(title: str) -> Iterator[Callable[[str | float], None]]:
     """Gives a callback for a phrase or a fraction done. Quick work shows nothing.
 
-    A terminal gets one line that is redrawn, and a log gets a new line every few seconds.
+    A terminal gets one line that is redrawn, and a log gets a new line every few seconds. The
+    clock keeps running through a stage that reports nothing.
     """
     start = logged = time.monotonic()
-    layout = f"{title}: {{desc}} [{{elapsed}}]"
+    layout, text = f"{title}: {{desc}} [{{elapsed}}]", "starting"
+    done, writing = threading.Event(), threading.Lock()
     with tqdm(bar_format=layout, delay=1, leave=False, disable=None, miniters=0) as line:
 
-        def report(state: str | float) -> None:
-            nonlocal logged
-            text = _one_line(state) if isinstance(state, str) else f"{state:.0%}"
-            if not line.disable:
-                line.set_description_str(text, refresh=False)
-                line.update()
-            elif time.monotonic() - logged > _LOG_INTERVAL:
-                logged = time.monotonic()
-                print(f"{title}: {text} [{logged - start:.0f} s]", file=sys.stderr, flush=True)
+        def report(state: str | float | None) -> None:
+            nonlocal logged, text
+            with writing:
+                if state is not None:
+                    text = _one_line(state) if isinstance(state, str) else f"{state:.0%}"
+                if not line.disable:
+                    line.set_description_str(text, refresh=False)
+                    line.update()
+                elif time.monotonic() - logged > _LOG_INTERVAL:
+                    logged = time.monotonic()
+                    print(f"{title}: {text} [{logged - start:.0f} s]", file=sys.stderr, flush=True)
 
-        yield report
+        def tick() -> None:
+            while not done.wait(_TICK):
+                report(None)
+
+        (clock := threading.Thread(target=tick, daemon=True)).start()
+        try:
+            yield report
+        finally:
+            done.set()
+            clock.join()
