@@ -1,4 +1,4 @@
-"""Records whose samples come in bursts, or in many short runs."""
+"""Records whose samples are few, or come in bursts or in many short runs."""
 
 import numpy as np
 import torch
@@ -48,3 +48,10 @@ def test_noise_is_noticed_in_runs_too_short_to_smooth():
     verdict, error = fitted(t, y + 0.05 * rng.normal(size=y.shape))
     assert verdict == "fits"
     assert error < 0.02
+
+
+def test_readings_that_any_model_could_meet_give_no_small_held_out_error():
+    t = np.array([0, 0.2, 0.4])
+    report = tk.fit_ode(tk.PolyNet(2, 2, 2, dtype=torch.float64), t, solution(t, [10, 5]))
+    assert report.verdict == "does not fit"
+    assert report.holdout_error.min() > 1

@@ -57,6 +57,7 @@ class Trials:
         Returns the errors [columns], and how far each fold moved the unknowns [unknowns, folds].
         """
         series, folds = self._series, min(_FOLDS, len(self.windows))
+        most = (_FAR * series.deviation[: series.columns]) ** 2
         if fit.last is None:
             # It cannot be refitted, so generalised cross-validation allows for its unknowns.
             # Close readings repeat each other: those that the smoother averages out do not count.
@@ -64,10 +65,12 @@ class Trials:
             independent = max(series.freedom - scatter.sum(), 1)
             spare = max(1 - len(fit.model.unknowns) / independent, 0.0)
             errors = self.error(self.forecast(fit.model))
-            most = (_FAR * series.deviation[: series.columns]) ** 2
             return np.minimum(errors / spare**2, most) if spare else most, np.empty((0, 0))
         fold = np.arange(len(self.windows)) % folds
         shifts = fit.last.shifts(np.repeat(fold, (self.windows >= 0).sum(axis=1)))
+        if series.freedom <= len(fit.model.unknowns):
+            # The unknowns can meet every reading, so none is really held out.
+            return most, shifts
         forecast = np.empty((*self.windows.shape, series.columns))
         for index, shift in enumerate(shifts.T):
             forecast[fold == index] = self.forecast(fit.model.moved(shift), fold == index)
