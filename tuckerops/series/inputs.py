@@ -29,7 +29,7 @@ def chosen_interpolation(data: Measurements, asked: str | None) -> Interpolation
     smooth = _RESTLESS * np.maximum(flat, 1) < np.bincount(data.trajectory)[:, None]
     if (stepped.any(axis=0) & smooth.any(axis=0)).any():
         return None
-    each = ["hold" if steps else "cubic" for steps in stepped.any(axis=0)]
+    each = ["hold" if steps else "cubic" for steps in map(np.any, stepped.T)]
     return each if len(set(each)) > 1 else each[0]
 
 
