@@ -9,7 +9,7 @@ namespace tk::cuda {
 constexpr int kWarp = 32;
 constexpr int kVectorBytes = 16;
 constexpr int kTeamThreads = 256;
-constexpr int kMostTileSide = 5, kMostTileSums = 20;
+constexpr int kMostTileSide = 5, kMostTileSums = 20, kMostTeams = 8;
 
 // Work that several blocks can share for the same samples. Each block takes one part.
 enum Parts : int { kWhole, kByOutput, kByTangents };
@@ -37,13 +37,24 @@ TK_FN constexpr Shape part_shape(Choices choices, const Tuning& tuning) {
   return shape;
 }
 
-// How a warp shares an outer product: `lane_rows` of its threads down and the others across, each
-// with `rows` × `columns` sums.
+// How a warp shares an outer product: `lane_rows` of its threads down and `lane_columns` across,
+// each with `rows` × `columns` sums. A small matrix leaves room for several such teams, which
+// divide the samples, so that the tiles can stay large.
 struct Tiling {
-  int lane_rows, rows, columns;
+  int lane_rows, lane_columns, rows, columns;
 
+  TK_FN constexpr int teams() const { return kWarp / (lane_rows * lane_columns); }
   TK_FN constexpr int pass_rows() const { return lane_rows * rows; }
-  TK_FN constexpr int pass_columns() const { return kWarp / lane_rows * columns; }
+  TK_FN constexpr int pass_columns() const { return lane_columns * columns; }
+
+  // Two teams add their tiles by swapping halves, along the side that wastes least.
+  TK_FN constexpr bool halves_rows() const {
+    return (rows + 1) / 2 * columns <= (columns + 1) / 2 * rows;
+  }
+  TK_FN constexpr Tiling halved() const {
+    return halves_rows() ? Tiling{lane_rows, lane_columns, (rows + 1) / 2, columns}
+                         : Tiling{lane_rows, lane_columns, rows, (columns + 1) / 2};
+  }
 };
 
 // A block of weights as `count` matrices. On the device each is stored column by column, with its
@@ -102,20 +113,33 @@ TK_FN constexpr Matrices matrices_of(const Shape& shape, int block) {
   return found;
 }
 
-// The cheapest tiling, where a vector load from shared memory costs eight multiply-adds.
-TK_FN constexpr Tiling tiling_of(int rows, int columns) {
+// Of one pass over `vectors` vectors of samples, in multiply-adds. Shared memory serves a vector in
+// the time of eight, and a number or a shuffle in the time of four.
+TK_FN constexpr int cost_of(Tiling tiling, int vectors) {
+  int cost = vectors / tiling.teams() *
+             (4 * tiling.rows * tiling.columns + 8 * (tiling.rows + tiling.columns) + 1);
+  for (int teams = tiling.teams(); teams > 1; teams /= 2) {
+    tiling = tiling.halved();
+    cost += 8 * tiling.rows * tiling.columns;
+  }
+  return cost + 10 * tiling.rows * tiling.columns;
+}
+
+TK_FN constexpr Tiling cheapest_tiling(int rows, int columns, int vectors, int most_teams) {
   Tiling best{};
   int least = 0;
-  for (int lane_rows = 2; lane_rows < kWarp; lane_rows *= 2) {
-    for (int down = 1; down <= kMostTileSide; ++down) {
-      for (int across = 1; across <= kMostTileSide && down * across <= kMostTileSums; ++across) {
-        const Tiling tiling{lane_rows, down, across};
-        const int passes =
-            divide_up(rows, tiling.pass_rows()) * divide_up(columns, tiling.pass_columns());
-        const int cost = passes * (4 * down * across + 8 * (down + across) + 1);
-        if (least && cost >= least) continue;
-        best = tiling;
-        least = cost;
+  for (int lanes = kWarp; lanes >= kWarp / most_teams; lanes /= 2) {
+    for (int lane_rows = 2; lane_rows < lanes; lane_rows *= 2) {
+      for (int down = 1; down <= kMostTileSide; ++down) {
+        for (int across = 1; across <= kMostTileSide && down * across <= kMostTileSums; ++across) {
+          const Tiling tiling{lane_rows, lanes / lane_rows, down, across};
+          const int passes =
+              divide_up(rows, tiling.pass_rows()) * divide_up(columns, tiling.pass_columns());
+          const int cost = passes * cost_of(tiling, vectors);
+          if (least && cost >= least) continue;
+          best = tiling;
+          least = cost;
+        }
       }
     }
   }
@@ -127,7 +151,7 @@ TK_FN constexpr bool wants(const Shape& shape, int block) {
 }
 
 TK_FN constexpr void place_sums(Layout& layout, const Shape& shape, const Tuning& tuning,
-                                bool held) {
+                                int vectors, bool held) {
   for (int block = 0; block < kBlocks; ++block) {
     Matrices& each = layout.matrices[block];
     const bool wanted = wants(shape, block) || wants(shape, each.bias_block);
@@ -136,7 +160,9 @@ TK_FN constexpr void place_sums(Layout& layout, const Shape& shape, const Tuning
     each.held = held;
     layout.sums += each.count * each.size();
     if (held) continue;
-    each.tiling = tiling_of(each.rows, each.biased() + each.columns);
+    // With one sample a thread, adding the teams' tiles would cost most of what they save.
+    each.tiling = cheapest_tiling(each.rows, each.biased() + each.columns, vectors,
+                                  tuning.slots > 1 ? kMostTeams : 1);
     const int rows = round_up(each.rows, each.tiling.pass_rows()) + each.tiling.pass_columns();
     layout.stage = greater(layout.stage, rows * layout.pitch);
   }
@@ -159,9 +185,9 @@ TK_FN constexpr Layout layout_of(const Shape& shape, const Tuning& tuning, bool 
   layout.stage = samples * lesser(greater(shape.inputs, shape.outputs), kMostStagedItems);
   if (!gradients) return layout;
   layout.sums = 1;
-  place_sums(layout, shape, tuning, true);
+  place_sums(layout, shape, tuning, samples / vector, true);
   layout.held = layout.sums;
-  place_sums(layout, shape, tuning, false);
+  place_sums(layout, shape, tuning, samples / vector, false);
   layout.sums = round_up(layout.sums, vector);
   layout.stage = greater(layout.stage, lesser(layout.held, kWarp) * (kWarp + vector));
   return layout;

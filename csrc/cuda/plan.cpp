@@ -13,7 +13,8 @@ constexpr Index kModestRegisters = 112;
 // steeply. Past the second, a kernel is no use even where the other choice is plain PyTorch.
 constexpr Index kModestRowRegisters = 384, kModestUnrolled = 2000;
 constexpr Index kMostRowRegisters = 768, kMostUnrolled = 3600;
-constexpr Index kSmallModel = 128;  // weights, for which every loop is worth unrolling
+constexpr Index kSmallModel = 128;    // weights, for which every loop is worth unrolling
+constexpr Index kSharedModel = 4096;  // weights, for which every warp's sums fit in shared memory
 constexpr int kMostSlots = 4, kMostTangents = 4;
 constexpr int kBusyWarps = 16;      // per processor
 constexpr Index kMostTiles = 1024;  // per block, or its float sums would drift
@@ -96,7 +97,11 @@ class Planner {
     tuning_.hoists_weights =
         !gradients_ && !shape.expanded &&
         hot_weights(shape) * words_ + row_registers(shape) <= kRegisters * 3 / 4;
-    for (tuning_.slots = most_slots(shape); tuning_.slots > 0; tuning_.slots /= 2)
+    tuning_.slots = most_slots(shape);
+    // On a large batch, the moves that a loop over layers or outputs takes are worth a longer code.
+    if (reverses_samples(shape) && tuning_.slots > 1)
+      tuning_.unrolls_groups |= tuning_.slots * hot_weights(shape) <= kModestUnrolled;
+    for (; tuning_.slots > 0; tuning_.slots /= 2)
       if (const std::optional<Layout> layout = fit_shared_memory(shape))
         return LaunchPlan{{kernel_, dtype_, choices, tuning_}, *layout, parts()};
     return std::nullopt;
@@ -111,6 +116,10 @@ class Planner {
     return row_registers(shape) <= kMostRowRegisters && unrolled_weights(shape) <= kMostUnrolled &&
            hot_weights(shape) * words_ * 4 <= limits_.shared_per_block &&
            factor_weights(shape) * words_ * 4 <= limits_.shared_per_block;
+  }
+
+  bool reverses_samples(const Shape& shape) const {
+    return gradients_ && !shape.expanded && solver_rows(kernel_, shape) == 0;
   }
 
   int parts() const {
@@ -134,8 +143,12 @@ class Planner {
   bool splits_outputs() const {
     if (!whole_.footprint.separable || whole_.outputs == 1) return false;
     if (solver_rows(kernel_, whole_) > 0) return false;
-    // An expansion's guard judges the input's gradient, so it must see all of it.
-    if (whole_.expanded && (whole_.wanted & kWantsInput)) return false;
+    if (whole_.wanted & kWantsInput) {
+      // An expansion's guard judges the input's gradient, so it must see all of it.
+      if (whole_.expanded) return false;
+      // Adding up the parts' terms is a pass over memory, which a small model would notice.
+      if (hot_weights(whole_) * words_ <= kSharedModel && keeps_busy(kWarp)) return false;
+    }
     // Blocks that write one output each waste bandwidth, which only a small batch has to spare.
     if (!gradients_)
       return !whole_.monomials && hot_weights(whole_) > kSmallModel && !keeps_busy(kWarp);
@@ -160,10 +173,12 @@ class Planner {
   int most_slots(const Shape& shape) const {
     if (tuning_.hoists_weights || is_adaptive(kernel_) || shape.sensitivities) return 1;
     const Index besides = tuning_.held ? hot_weights(shape) : gradients_ ? 2 * kMostTileSums : 0;
+    // Without a solver's state, fewer of the counted rows are alive at once.
+    const Index budget = reverses_samples(shape) && !tuning_.held ? kRegisters * 6 / 5 : kRegisters;
     int slots = 1;
     for (int more = 2; more <= (gradients_ ? 2 : kMostSlots); more *= 2) {
       const Index registers = besides * words_ + more * row_registers(shape);
-      if (registers <= (more == 2 ? kRegisters : kModestRegisters) && keeps_busy(more * kWarp) &&
+      if (registers <= (more == 2 ? budget : kModestRegisters) && keeps_busy(more * kWarp) &&
           more * unrolled_weights(shape) <= kMostUnrolled * 2 / 3)
         slots = more;
     }

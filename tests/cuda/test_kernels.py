@@ -60,7 +60,8 @@ def check_loss(architecture, weights, data, plan="contract"):
         (PAPER, SINGLE, 300, False, {"held": True, "parts": 4}),
         (PAPER, SINGLE, 300, True, {"held": True, "parts": 4}),
         (Architecture.tucker(5, 3, 3, 6), DOUBLE, 77, True, {"held": False, "parts": 3}),
-        (Architecture.tucker(4, 4, 4, 3, output_rank=4), SINGLE, 2100, True, {"slots": 2}),
+        (PAPER, SINGLE, 2100, True, {"held": False, "slots": 2, "parts": 1}),
+        (Architecture.pinet(4, 3, 2, 13), SINGLE, 2050, True, {"held": False, "slots": 2}),
         (SHARED, DOUBLE, 130, True, {"held": False}),
         (Architecture.tucker(2, 5, 4, [3, 1, 2, 2], output_rank=2), SINGLE, 4200, True, {}),
         (WIDE, SINGLE, 70, True, {"held": False}),
@@ -81,10 +82,11 @@ def test_models(gpu, extension, architecture, dtype, samples, wants_input, expec
 
 
 def test_a_batch_of_several_launches(gpu, extension):
-    plan = extension.describe(
-        "EvaluateBackward", False, PAPER.code, 10**6, EMULATED, wants_input=True
-    )
-    check_model(PAPER, torch.randn(gpu * plan["launch_samples"] + 45, 4))
+    architecture = Architecture.tucker(16, 64, 2, 2)
+    launch = ("EvaluateBackward", False, architecture.code, 10**6, EMULATED)
+    plan = extension.describe(*launch, wants_input=True)
+    assert plan["parts"] == 64
+    check_model(architecture, torch.randn(gpu * plan["launch_samples"] + 45, 16))
 
 
 def test_the_input_gradient_of_a_loss_is_summed_over_the_outputs():

@@ -75,6 +75,7 @@ class Gradients {
   static constexpr int kHeld = Here::layout().held, kPitch = Here::layout().pitch;
   static constexpr int kSums = Here::layout().sums, kWidth = kVectorBytes / sizeof(Real);
   static constexpr unsigned kStepsPerSum = 128;
+  static constexpr int kBankVectors = 8;  // that shared memory's banks hold side by side
 
   template <class Body>
   TK_LANE_FN void each_total(Body body) const {
@@ -118,18 +119,24 @@ class Gradients {
   // that overhang the matrix read stale memory, and drop what comes of it.
   TK_LANE_FN void multiply(const Matrices& each, int row, int top, int columns, Real* sums) const {
     const Tiling tiling = each.tiling;
-    const int down = tiling.lane_rows, across = kWarp / down;
+    const int down = tiling.lane_rows, across = tiling.lane_columns, teams = tiling.teams();
     // Bit 0 goes to the row and bit 1 to the column, because shared memory serves a vector load in
     // half the time when such neighbours read the same address.
     unsigned member = threadIdx.x;
     asm volatile("" : "+r"(member));  // or each tile's addresses take registers all the time
     const unsigned rest = member % kWarp / 4;
     row += member % 2 + 2 * (rest & (down / 2 - 1));
-    const int column = member / 2 % 2 + 2 * (rest / (down / 2));
+    int column = member / 2 % 2 + 2 * (rest / (down / 2) & (across / 2 - 1));
+    // Of each kBankVectors vectors, a team takes a run. The teams of one half of the warp take runs
+    // that are far apart, so that their rows fall in different banks.
+    const int team = member % kWarp / (down * across), run = kBankVectors / teams;
+    const int start = teams == 1 ? 0 : (2 * (team & (teams / 2 - 1)) + team / (teams / 2)) * run;
 
     Real tile[kMostTileSums];
     TK_EACH(i, tiling.rows * tiling.columns) tile[i] = 0;
-    TK_ROLLED for (int sample = 0; sample < kWarp * kSlots; sample += kWidth) {
+    TK_ROLLED for (unsigned turn = 0; turn < kWarp * kSlots / kWidth / static_cast<unsigned>(teams);
+                   ++turn) {
+      const int sample = (start + turn % run + turn / run * kBankVectors) * kWidth;
       Vector<Real> left[kMostTileSide];
       TK_EACH(i, tiling.rows) left[i] = vector_at((row + i * down) * kPitch + sample);
       TK_EACH(j, tiling.columns) {
@@ -140,10 +147,46 @@ class Gradients {
         }
       }
     }
-    TK_EACH(j, tiling.columns) TK_EACH(i, tiling.rows) {
-      const int r = row + i * down, c = column + j * across;
-      if (r < each.rows && c < columns) sums[c * each.rows + r] += tile[j * tiling.rows + i];
+
+    // Each thread ends with its own piece of the teams' sum, which it alone adds.
+    Tiling piece = tiling;
+    int last_row = each.rows, last_column = columns;
+    if (teams > 1) {
+      narrow(false, tiling.pass_rows(), row, last_row);
+      narrow(false, tiling.pass_columns(), column, last_column);
     }
+    static_assert(kMostTeams <= 1 << 3);
+    TK_EACH(round, 3) {
+      if (1 << round >= teams) continue;
+      const Tiling half = piece.halved();
+      const bool upper = team >> round & 1, by_rows = piece.halves_rows();
+      TK_EACH(j, kMostTileSide) TK_EACH(i, kMostTileSide) {
+        if (i >= half.rows || j >= half.columns) continue;
+        const int far_i = i + by_rows * half.rows, far_j = j + !by_rows * half.columns;
+        const bool exists = far_i < piece.rows && far_j < piece.columns;
+        Real& near = tile[j * tiling.rows + i];
+        const Real far = exists ? tile[far_j * tiling.rows + far_i] : Real(0);
+        near =
+            (upper ? far : near) + __shfl_xor_sync(~0u, upper ? near : far, down * across << round);
+      }
+      if (by_rows) {
+        narrow(upper, half.pass_rows(), row, last_row);
+      } else {
+        narrow(upper, half.pass_columns(), column, last_column);
+      }
+      piece = half;
+    }
+    TK_EACH(j, kMostTileSide) TK_EACH(i, kMostTileSide) {
+      const int r = row + i * down, c = column + j * across;
+      if (i < piece.rows && j < piece.columns && r < last_row && c < last_column)
+        sums[c * each.rows + r] += tile[j * tiling.rows + i];
+    }
+  }
+
+  // Keeps the first `length` of a range, or the second.
+  static TK_LANE_FN void narrow(bool upper, int length, int& first, int& last) {
+    first += upper ? length : 0;
+    last = lesser(last, first + length);
   }
 
   const Here& block_;

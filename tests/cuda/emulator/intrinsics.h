@@ -60,6 +60,15 @@ inline int __shfl_sync(unsigned, int value, int member, int line = __builtin_LIN
   return running->meet(*running, emulator::kShuffle, line, value)[member];
 }
 
+template <class Real>
+Real __shfl_xor_sync(unsigned mask, Real value, int bits, int line = __builtin_LINE()) {
+  int words[sizeof value / sizeof(int)];
+  __builtin_memcpy(words, &value, sizeof value);
+  for (int& word : words) word = __shfl_sync(mask, word, threadIdx.x % 32 ^ bits, line);
+  __builtin_memcpy(&value, words, sizeof value);
+  return value;
+}
+
 template <class... Parameters>
 void call_kernel(void (*kernel)(Parameters...), emulator::Thread& thread, void** parameters) {
   static_assert((sizeof(Parameters) + ...) <= 4096);
