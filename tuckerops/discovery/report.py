@@ -125,7 +125,7 @@ class Reporter:
     def _stderr(self, model: Model, root: np.ndarray) -> np.ndarray:
         monomials, rows = np.divmod(model.varying_terms, self.series.states)
         table = np.zeros_like(model.coefficients)
-        slopes = model.chained(torch.eye(len(rows), dtype=torch.float64)).numpy()
+        slopes = model.chained(torch.from_numpy(np.eye(len(rows)))).numpy()
         table[rows, monomials] = np.linalg.norm(slopes @ root, axis=1)
         return self._in_user_units(model, table)
 

@@ -70,6 +70,8 @@ def shooting_defects(
         for count in np.unique(own := counts[links]):
             group = np.flatnonzero(own == count)
             parts = cross(_runs(series, path, links.start + group[:, None], model), int(count))
+            if len(group) == len(own):
+                return parts
             results = results or [each.new_empty(len(own), *each.shape[1:]) for each in parts]
             for result, part in zip(results, parts, strict=True):
                 result.index_copy_(0, torch.from_numpy(group).to(model.device), part)
