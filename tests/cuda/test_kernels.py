@@ -82,11 +82,11 @@ def test_models(gpu, extension, architecture, dtype, samples, wants_input, expec
 
 
 def test_a_batch_of_several_launches(gpu, extension):
-    architecture = Architecture.tucker(16, 64, 2, 2)
-    launch = ("EvaluateBackward", False, architecture.code, 10**6, EMULATED)
+    architecture = Architecture.tucker(32, 8, 1, 2)
+    launch = ("EvaluateBackward", True, architecture.code, 500, EMULATED)
     plan = extension.describe(*launch, wants_input=True)
-    assert plan["parts"] == 64
-    check_model(architecture, torch.randn(gpu * plan["launch_samples"] + 45, 16))
+    assert (plan["parts"], plan["launch_samples"]) == (8, 256)
+    check_model(architecture, torch.randn(gpu * 256 + 45, 32, dtype=DOUBLE))
 
 
 def test_the_input_gradient_of_a_loss_is_summed_over_the_outputs():

@@ -14,7 +14,9 @@ CIRCLE = np.column_stack([np.sin(TIMES), np.cos(TIMES)])
 @pytest.mark.parametrize(
     ("width", "optimizer", "on_cpu"), [(2, "auto", True), (2, "adam", False), (40, "auto", False)]
 )
-def test_only_small_shooting_leaves_the_models_device(monkeypatch, device, width, optimizer, on_cpu):
+def test_only_small_shooting_leaves_the_models_device(
+    monkeypatch, device, width, optimizer, on_cpu
+):
     moved, work_on_cpu = [], Session.work_on_cpu
     monkeypatch.setattr(Session, "work_on_cpu", lambda self: moved.append(work_on_cpu(self)))
     model = tk.PiNet(2, 2, 2, width, device=device)
