@@ -32,6 +32,21 @@ def test_a_saturated_sensor_adds_no_terms(name, low, high, noise):
     assert sum("saturated" in note for note in result.notes) == (low > 0) + (high < 1)
 
 
+def test_a_decay_that_rests_at_a_detection_limit_is_not_mimicked():
+    t = np.linspace(0, 10, 60)
+    y = np.maximum(np.exp(-t / 2) + np.random.default_rng(0).normal(0, 0.005, 60), 0.1)
+    result = tk.discover(t, y)
+    np.testing.assert_allclose(result.polynomial.dense(1), [[0, -0.5]], rtol=0.02)
+    assert "saturated" in result.notes[0]
+
+
+def test_growth_that_a_whole_number_gauge_cuts_off_is_not_mimicked():
+    t = np.linspace(0, 10, 60)
+    y = 100 / (1 + 99 * np.exp(-t)) + np.random.default_rng(0).normal(0, 0.5, 60)
+    result = tk.discover(t, np.minimum(y, 80).round())
+    np.testing.assert_allclose(result.polynomial.dense(2), [[0, 1, -0.01]], rtol=0.05)
+
+
 def test_noise_cut_off_at_a_detection_limit_gives_the_tobit_estimate():
     t = np.linspace(0, 12, 300)
     y = np.maximum(1 + 4 * np.exp(-0.8 * t) + np.random.default_rng(0).normal(0, 0.2, 300), 1)

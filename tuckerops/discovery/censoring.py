@@ -23,10 +23,9 @@ def resolution(readings: np.ndarray) -> float:
     return float(gaps.min()) if len(gaps) > 2 else 0.0
 
 
-def clipped_sides(data: Measurements, outcome: Outcome) -> np.ndarray:
-    """[N, columns]: 1 for a reading at its sensor's upper limit, -1 at the lower one, else 0."""
+def tied_sides(data: Measurements, outcome: Outcome) -> np.ndarray:
+    """[N, columns]: 1 for the readings tied at a column's top, -1 at its bottom, else 0."""
     sides = np.zeros(data.values.shape, dtype=int)
-    residuals = outcome.residuals(data.values)
     readings = np.where(np.isnan(outcome.readings), np.nan, data.values)
     # Experiments may well share a start.
     readings[data.first] = np.nan
@@ -34,15 +33,24 @@ def clipped_sides(data: Measurements, outcome: Outcome) -> np.ndarray:
         values, counts = np.unique(column[np.isfinite(column)], return_counts=True)
         if len(values) < 2 * (_NEIGHBOURS + 1):
             continue
-        rounding = max(resolution(values), NEGLIGIBLE * np.nanstd(column))
         for side in (1, -1):
             (limit, *_), (ties, *others) = values[::-side], counts[::-side][: _NEIGHBOURS + 1]
-            cells = data.values[:, j] == limit
-            misses = residuals[cells, j]
-            # Ties that the fit explains are a steady state, or a count of zero.
-            if ties >= max(_TIES, 2 * max(others)) and np.nanmean(misses**2) > rounding**2:
-                sides[cells, j] = side
+            if ties >= max(_TIES, 2 * max(others)):
+                sides[data.values[:, j] == limit, j] = side
     return sides
+
+
+def missed_sides(data: Measurements, sides: np.ndarray, outcome: Outcome) -> np.ndarray:
+    """The ties that a fit misses or never reaches. Others may be a steady state, or zero counts."""
+    missed, residuals = sides.copy(), outcome.residuals(data.values)
+    for j in np.flatnonzero(sides.any(axis=0)):
+        readings = data.values[np.isfinite(outcome.readings[:, j]), j]
+        rounding = max(resolution(readings), NEGLIGIBLE * readings.std())
+        for cells in (sides[:, j] == 1, sides[:, j] == -1):
+            misses = residuals[cells & np.isfinite(residuals[:, j]), j]
+            if misses.size and np.mean(misses**2) <= rounding**2:
+                missed[cells, j] = 0
+    return missed
 
 
 def with_bounds(data: Measurements, sides: np.ndarray, first: Outcome) -> Outcome:

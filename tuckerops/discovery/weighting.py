@@ -6,7 +6,13 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.special import chdtri
 
-from tuckerops.discovery.censoring import clipped_sides, clipping_notes, resolution, with_bounds
+from tuckerops.discovery.censoring import (
+    clipping_notes,
+    missed_sides,
+    resolution,
+    tied_sides,
+    with_bounds,
+)
 from tuckerops.discovery.search import Outcome, Search
 from tuckerops.estimation.noise import correlation_time
 from tuckerops.estimation.validation import NEGLIGIBLE
@@ -31,17 +37,31 @@ _KNEES = 10.0 ** np.arange(0, -7, -0.5)
 def reweighted_search(search: Search, data: Measurements) -> tuple[Outcome, list[str]]:
     """Searches again if the residuals call for other weights, and notes what changed."""
     outcome, notes = _screened_search(search, data)
-    sides = clipped_sides(data, outcome)
-    if not sides.any():
-        return outcome, notes
+    tied = tied_sides(data, outcome)
+    missed = missed_sides(data, tied, outcome)
     if data.weighted:
-        return outcome, notes + clipping_notes(data, sides, "The given weights keep them.")
-    trial, trial_notes = _screened_search(search, _with_weights(data, data.weights * (sides == 0)))
-    trial = with_bounds(data, sides, trial)
-    larger = len(trial.fit.model.terms) > len(outcome.fit.model.terms)
-    if outcome.white and (larger or not trial.white) and not trial.far_closer_than(outcome):
-        return outcome, notes
-    return trial, clipping_notes(data, sides, "They count only as bounds.") + trial_notes
+        return outcome, notes + clipping_notes(data, missed, "The given weights keep them.")
+    terms = len(outcome.fit.model.terms)
+    if (tied != missed).any() and terms > 1:
+        # Enough terms can mimic a limit. Fewer then do for the other readings, and miss the ties.
+        trial, trial_notes = _censored_search(search, data, tied)
+        simpler = len(trial.fit.model.terms) < terms and (trial.white or not outcome.white)
+        if simpler and (missed_sides(data, tied, trial) == tied).all():
+            return trial, trial_notes
+    if missed.any():
+        trial, trial_notes = _censored_search(search, data, missed)
+        worse = len(trial.fit.model.terms) > terms or not trial.white
+        if not (outcome.white and worse) or trial.far_closer_than(outcome):
+            return trial, trial_notes
+    return outcome, notes
+
+
+def _censored_search(
+    search: Search, data: Measurements, sides: np.ndarray
+) -> tuple[Outcome, list[str]]:
+    outcome, notes = _screened_search(search, _with_weights(data, data.weights * (sides == 0)))
+    notes = clipping_notes(data, sides, "They count only as bounds.") + notes
+    return with_bounds(data, sides, outcome), notes
 
 
 def _screened_search(search: Search, data: Measurements) -> tuple[Outcome, list[str]]:
