@@ -107,6 +107,42 @@ def test_inputs_that_broadcast_or_repeat():
     assert_close(*outcomes(square, [x], y, lambda model, inputs: inputs * 2))
 
 
+@pytest.mark.parametrize("name", ["tucker", "factors"])
+def test_no_grad_loses_no_gradient_and_inference_mode_is_refused(name):
+    model, inputs, y = problem(name)
+    parametrizations.weight_norm(model, first_weight(model)[0])
+    twin = copy.deepcopy(model)
+    by_autograd(twin, inputs, y)
+    with torch.inference_mode(), pytest.raises(RuntimeError, match="inference_mode"):
+        tk.mse_backward(model, inputs, y)
+    with torch.no_grad():
+        tk.mse_backward(model, inputs, y)
+    assert_close(*[[weight.grad for weight in each.parameters()] for each in (model, twin)])
+
+
+def test_spectral_norm_takes_one_step_whichever_way_the_call_goes():
+    model, (a, b), y = problem("factors")
+    parametrizations.spectral_norm(model, "core")
+    nn.init.normal_(model.parametrizations.core.original)
+    assert_close(*outcomes(model, [a[:1].detach(), b], y))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: setattr(x, "grad_dtype", torch.float32),
+        lambda x: setattr(x, "grad", torch.ones_like(x).to_sparse(1)),
+    ],
+    ids=["another dtype", "sparse"],
+)
+def test_a_grad_of_another_kind(change):
+    def prepare(model, inputs):
+        change(inputs[0])
+        return inputs
+
+    assert_close(*outcomes(*problem("bilinear"), prepare))
+
+
 def test_any_other_module():
     _, inputs, y = problem("pinet")
     assert_close(*outcomes(nn.Linear(3, 2).double(), inputs, y))

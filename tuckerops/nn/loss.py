@@ -28,8 +28,8 @@ def mse_backward(model: nn.Module, x: Tensor | Sequence[Tensor], y: Tensor) -> T
     """Does `mse_loss(model(x), y).backward()` and returns the loss, which has no graph.
 
     For this package's models and layers it is one native call, several times faster on small
-    batches. Any other module, and one with hooks or a `forward` of its own, goes through autograd.
-    Either way gradients are added to `.grad`, and flow on to whatever made `x`.
+    batches. Any other module goes through autograd, as does one with hooks, parametrisations or a
+    `forward` of its own. Either way gradients are added to `.grad`, and flow on to what made `x`.
 
     Args:
         x: the input, or a tuple of them for a layer that takes several.
@@ -39,6 +39,8 @@ def mse_backward(model: nn.Module, x: Tensor | Sequence[Tensor], y: Tensor) -> T
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
     if not isinstance(y, Tensor):
         raise TypeError(f"y must be a torch.Tensor, got {type(y).__name__}")
+    if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
+        raise RuntimeError("mse_backward cannot find gradients under torch.inference_mode()")
     inputs = x if isinstance(x, (tuple, list)) else (x,)
     fused = _FUSED.get(type(model).forward)
     if fused and _is_plain(model, y) and (loss := fused(model, inputs, y)) is not None:
@@ -57,6 +59,7 @@ def _is_plain(model: nn.Module, y: Tensor) -> bool:
         torch.compiler.is_compiling()
         or transformed()
         or has_hooks(model)
+        or "parametrizations" in model._modules
         or "forward" in model.__dict__
         or y.dtype not in FULL
         or y.requires_grad
@@ -107,8 +110,7 @@ def _run(op: Any, tensors: Sequence[Tensor], y: Tensor, *options: Any) -> Tensor
         if tensor.requires_grad:
             wanted |= 1 << position
             targets.append(tensor)
-            if not (tensor.is_leaf and tensor.is_contiguous()) or has_gradient_hooks(tensor):
-                direct = False
+            direct = direct and _takes_gradient_as_is(tensor)
     with below_autograd():
         loss, *gradients = op(tensors, y, wanted, *options)
     if not direct:
@@ -124,6 +126,17 @@ def _run(op: Any, tensors: Sequence[Tensor], y: Tensor, *options: Any) -> Tensor
     if sums:
         torch._foreach_add_(sums, terms)
     return loss
+
+
+def _takes_gradient_as_is(tensor: Tensor) -> bool:
+    """Whether autograd would do no more than add a dense gradient to `.grad`."""
+    return (
+        tensor.is_leaf
+        and tensor.is_contiguous()
+        and tensor.grad_dtype == tensor.dtype
+        and not has_gradient_hooks(tensor)
+        and ((earlier := tensor.grad) is None or not earlier.is_sparse)
+    )
 
 
 def _checked_targets(y: Tensor, predicted: Tensor) -> Tensor:
