@@ -132,8 +132,8 @@ def test_what_cannot_be_saved_whole_is_refused(saved):
         pass
 
     before = saved.read_bytes()
-    for obj in [torch.nn.Linear(2, 2), TuckerNet(2, 2, 2, 2)]:
-        with pytest.raises(TypeError, match="obj must be one of"):
+    for obj in [torch.nn.Bilinear(2, 2, 2), TuckerNet(2, 2, 2, 2)]:
+        with pytest.raises(TypeError, match=f"obj must be one of .* got {type(obj).__module__}"):
             tk.save(obj, saved)
     with pytest.raises(ValueError, match="meta device"):
         tk.save(tk.PolyNet(2, 2, 2, device="meta"), saved)

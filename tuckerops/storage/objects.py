@@ -39,7 +39,9 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     cls = type_before_parametrizations(obj) if isinstance(obj, _Layer) else type(obj)
     kind = cls.__name__
     if kind not in _HOMES or cls is not _class(kind):
-        raise TypeError(f"obj must be one of {', '.join(_HOMES)}, got {kind}")
+        raise TypeError(
+            f"obj must be one of tuckerops's {', '.join(_HOMES)}; got {cls.__module__}.{kind}"
+        )
     if isinstance(obj, _Layer):
         meta, tensors = _model_state(obj)
     else:
