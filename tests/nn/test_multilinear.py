@@ -41,6 +41,23 @@ def test_from_tensorlys_decompositions(sizes, form):
     assert_close(tk.Multilinear.from_factors(tensor)(*inputs), dense(tensor, inputs))
 
 
+def test_from_a_partial_tucker_tensor():
+    tensor = np.random.default_rng(0).normal(size=(5, 3, 4))
+    (core, factors), _ = decomposition.partial_tucker(tensor, [2, 3], modes=[1, 2], n_iter_max=3)
+    layer = tk.Multilinear.from_factors(core, [None, *factors])
+    inputs = [torch.randn(7, size, dtype=torch.float64) for size in (3, 4)]
+    whole = tensorly.tenalg.multi_mode_dot(core, factors, [1, 2])
+    assert_close(layer(*inputs), dense(whole, inputs))
+
+
+@pytest.mark.parametrize("options", FORMS.values(), ids=FORMS)
+def test_a_layer_is_rebuilt_from_its_own_factors(options):
+    layer = tk.Multilinear(np.array([4, 5, 6]), 2, **options | {"bias": False})
+    rebuilt = tk.Multilinear.from_factors(layer.core, layer.factors if options else None)
+    assert rebuilt.config() == layer.config()
+    assert_close(rebuilt.state_dict(), layer.state_dict())
+
+
 def test_from_factors_copies_tensors_and_takes_cp_without_weights():
     factors = [torch.randn(size, 3) for size in (2, 4, 5)]
     layer, inputs = tk.Multilinear.from_factors(None, factors), [torch.randn(4), torch.randn(5)]
@@ -103,6 +120,14 @@ def test_every_form_compiles_whole_and_broadcasts(options):
     assert_close(compiled(*inputs), layer(*inputs))
 
 
+def test_an_exported_layer_serves_axes_that_happen_to_be_equal():
+    layer, (n, m) = tk.Multilinear([3, 4], 5), torch.export.dims("n", "m")
+    example, axes = (torch.randn(5, 3), torch.randn(6, 5, 4)), ({0: n}, {0: m, 1: n})
+    program = torch.export.export(layer, example, dynamic_shapes=[axes])
+    inputs = torch.randn(7, 3), torch.randn(7, 7, 4)
+    assert_close(program.module()(*inputs), dense(layer.core, inputs))
+
+
 @pytest.mark.parametrize("options", [{}, {"rank": 2}, {"rank": 2, "form": "cp"}])
 @pytest.mark.parametrize(
     ("second", "error", "message"),
@@ -125,6 +150,10 @@ def test_a_wrong_input_is_named(options, second, error, message):
     ("make", "message"),
     [
         (lambda: tk.Multilinear(3, 2), "in_features must be a sequence"),
+        (lambda: tk.Multilinear({3, 9}, 2), "in_features must be a sequence"),
+        (lambda: tk.Multilinear(np.array(3), 2), "in_features must be a sequence"),
+        (lambda: tk.Multilinear([3, 3], 2, torch.tensor(0.5)), "rank must be"),
+        (lambda: tk.Multilinear.from_factors(np.ones(2), [None, np.ones((3, 2))]), "core must"),
         (lambda: tk.Multilinear([], 2), "in_features must have"),
         (lambda: tk.Multilinear([3, 0], 2), "in_features must be between"),
         (lambda: tk.Multilinear([3, 3], 2.5), "out_features must be an integer"),

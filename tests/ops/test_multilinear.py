@@ -114,6 +114,7 @@ def test_many_modes():
         [(), (5,), (5,)],
         [(1,), (), (1, 1)],
         [(2, 1), (3,), (2, 1)],
+        [(2, 1), (5,), (2, 1)],
         [(0,), (1,), (0,)],
         [(2, 0)] * 3,
     ],
@@ -121,6 +122,15 @@ def test_many_modes():
 def test_leading_axes_broadcast(batches):
     shapes = [(*batch, size) for batch, size in zip(batches, (3, 4, 5), strict=True)]
     check(multilinear, einsum, draw((6, 3, 4, 5), *shapes, dtype=torch.float64))
+
+
+def test_a_vector_that_is_seldom_repeated_stores_no_partial_sums():
+    tensors = draw((8, 8, 8, 8), (50, 1, 8), (50, 2, 8), (50, 2, 8))
+    check(multilinear, einsum, tensors)
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.numel()), id):
+        multilinear(*tensors)
+    assert max(saved) == tensors[0].numel()
 
 
 @pytest.mark.parametrize("sizes", [(0, 2, 3), (4, 0, 3), (4, 2, 0)])

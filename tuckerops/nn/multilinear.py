@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tuckerops.nn.base import Device
 from tuckerops.ops.architecture import LIMITS, checked_size
-from tuckerops.ops.multilinear import composed_layer
+from tuckerops.ops.multilinear import broadcast_shape, composed_layer
 from tuckerops.ops.multilinear_layer import fused_layer
 from tuckerops.ops.precision import linear_dtype
 
@@ -121,7 +121,8 @@ class Multilinear(nn.Module):
         Args:
             core: Tucker's core [r0, ..., rn], or CP's weights [r] or None. Without `factors` it is
                 W itself.
-            factors: a matrix [size, rank] for each mode, the output's first.
+            factors: a matrix [size, rank] for each mode, the output's first. With a Tucker core
+                the output's may be None, and the core's first axis is then the output.
 
         Arrays and tensors are copied, and keep their dtype and device unless others are given.
         CP's weights are multiplied into the output's factor.
@@ -133,7 +134,7 @@ class Multilinear(nn.Module):
                 raise ValueError(f"core needs factors, or two modes or more; its shape is {sizes}")
         else:
             weights, rank = _factorised(core, factors)
-            sizes = [len(weights[f"factor_{mode}"]) for mode in range(len(factors))]
+            sizes = [len(core if each is None else each) for each in factors]
             form = "tucker" if "core" in weights else "cp"
         first = next(iter(weights.values()))
         if dtype is None:
@@ -179,21 +180,11 @@ class Multilinear(nn.Module):
                     f"inputs[{k}] is {x.dtype} but the weights are {weight.dtype}; "
                     "convert one with .to()"
                 )
-            for earlier in inputs[:k]:
-                if not _broadcast(earlier.shape[:-1], shape[:-1]):
-                    raise ValueError(
-                        f"the leading axes of inputs[{k}] do not broadcast with those before it: "
-                        f"the shapes are {tuple(earlier.shape)} and {tuple(shape)}"
-                    )
-
-
-def _broadcast(first: Sequence[int], second: Sequence[int]) -> bool:
-    pairs = zip(first[::-1], second[::-1], strict=False)
-    return first == second or all(a == b or a == 1 or b == 1 for a, b in pairs)
+        broadcast_shape("inputs", inputs)
 
 
 def _sizes(name: str, sizes: Any) -> tuple[int, ...]:
-    if isinstance(sizes, str) or not hasattr(sizes, "__len__"):
+    if np.ndim(sizes) == 0:
         raise TypeError(f"{name} must be a sequence with a size for each input, got {sizes!r}")
     if len(sizes) == 0:
         raise ValueError(f"{name} must have at least one size")
@@ -206,7 +197,7 @@ def _checked_rank(rank: Any, form: str, sizes: Sequence[int]) -> int | tuple[int
         return checked_size("rank", rank, LIMITS["weights"])
     if rank is None:
         return None
-    if not hasattr(rank, "__len__"):
+    if np.ndim(rank) == 0:
         return tuple(min(checked_size("rank", rank, LIMITS["weights"]), size) for size in sizes)
     if len(rank) not in (len(sizes) - 1, len(sizes)):
         raise ValueError(
@@ -231,19 +222,21 @@ def _factorised(core: Any, factors: Sequence[Any]) -> tuple[dict[str, Tensor], A
     """The weights by name and the rank, of a Tucker or a CP tensor."""
     if len(factors) < 2:
         raise ValueError("factors must hold the output's matrix, then one for each input")
-    matrices = [_real(f"factors[{mode}]", each) for mode, each in enumerate(factors)]
-    for mode, matrix in enumerate(matrices):
+    modes = range(factors[0] is None, len(factors))
+    matrices = {mode: _real(f"factors[{mode}]", factors[mode]) for mode in modes}
+    for mode, matrix in matrices.items():
         if matrix.dim() != 2:
             raise ValueError(f"factors[{mode}] must be a matrix, got shape {tuple(matrix.shape)}")
-    ranks = tuple(matrix.shape[1] for matrix in matrices)
-    weights = {f"factor_{mode}": matrix for mode, matrix in enumerate(matrices)}
-    core = matrices[0].new_ones(ranks[0]) if core is None else _real("core", core)
-    if core.shape == ranks:
+    ranks = tuple(matrix.shape[1] for matrix in matrices.values())
+    weights = {f"factor_{mode}": matrix for mode, matrix in matrices.items()}
+    core = matrices[0].new_ones(ranks[0]) if core is None and 0 in modes else _real("core", core)
+    if core.shape[modes.start :] == ranks:
         return {"core": core, **weights}, ranks
-    if core.shape * len(ranks) != ranks:
+    if 0 not in modes or core.shape * len(ranks) != ranks:
         raise ValueError(
-            f"factors have {ranks} columns, so core must have that shape or, if they are all "
-            f"equal, hold CP's weights; got shape {tuple(core.shape)}"
+            f"factors have {ranks} columns, so core must have that shape (after the output's axis, "
+            "if factors[0] is None) or, if they are all equal, hold CP's weights; "
+            f"got shape {tuple(core.shape)}"
         )
     return weights | {"factor_0": matrices[0] * core.to(matrices[0].device)}, ranks[0]
 

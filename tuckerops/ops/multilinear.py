@@ -10,12 +10,14 @@ from torch import Tensor
 from tuckerops.ops import plans
 from tuckerops.ops.architecture import LIMITS
 from tuckerops.ops.multilinear_layer import fused_layer
-from tuckerops.ops.precision import FULL, HALF, without_autocast
+from tuckerops.ops.precision import FULL, HALF, linear_dtype, without_autocast
 from tuckerops.ops.reference import multilinear as reference
 from tuckerops.ops.wiring import Axes, FusedOp, Tensors, mapped_first
 
 # With so few outputs the first partial sums are worth keeping, which only the layer's op can do.
 _FEW_OUTPUTS = 2
+# A vector that is repeated less often saves too little to be worth storing its partial sums.
+_LEAST_REPEATS = 4
 
 
 @without_autocast
@@ -55,7 +57,8 @@ def multilinear(core: Tensor, *vectors: Tensor) -> Tensor:
     tensors = _checked(core, vectors)
     batch = vectors[0].shape[:-1]
     for vector in vectors[1:]:
-        if vector.shape[:-1] != batch:
+        # Lengths first: a tuple compares its items before them, which would constrain an export.
+        if vector.dim() != len(batch) + 1 or vector.shape[:-1] != batch:
             return _broadcast(tensors[0], tensors[1:])
     return _contract(tensors)
 
@@ -81,11 +84,13 @@ def _contract(tensors: Tensors) -> Tensor:
 
 
 def _broadcast(core: Tensor, vectors: Tensors) -> Tensor:
-    """Contracts the vectors with the fewest rows first, so that no work is repeated."""
-    batch = _broadcast_shape(vectors)
+    """Contracts the vectors with the fewest rows first, where that saves repeating much work."""
+    batch = broadcast_shape("vectors", vectors)
     shapes = [(1,) * (len(batch) + 1 - vector.dim()) + vector.shape[:-1] for vector in vectors]
     sizes = [_rows(shape) for shape in shapes]
     fewest = sizes.index(min(sizes))
+    if not torch.compiler.is_compiling() and math.prod(batch) < _LEAST_REPEATS * sizes[fewest]:
+        return _contract([core, *[vector.expand(*batch, -1) for vector in vectors]])
     spans = [[axis for axis, size in enumerate(shape) if size != 1] for shape in shapes]
     first = [k for k in range(len(vectors)) if spans[k] == spans[fewest]]
     later = [k for k in range(len(vectors)) if k not in first]
@@ -109,7 +114,8 @@ def _rows(shape: Sequence[int]) -> int:
     return math.prod(shape)
 
 
-def _broadcast_shape(vectors: Tensors) -> list[int]:
+def broadcast_shape(name: str, vectors: Tensors) -> list[int]:
+    """The leading axes that the vectors broadcast to. An error calls them by this name."""
     batch = [1] * (max([vector.dim() for vector in vectors]) - 1)
     for k, vector in enumerate(vectors):
         for back in range(1, vector.dim()):
@@ -118,7 +124,7 @@ def _broadcast_shape(vectors: Tensors) -> list[int]:
                 batch[-back] = size
             elif size != 1 and size != batch[-back]:
                 raise ValueError(
-                    f"the leading axes of vectors[{k}] do not broadcast with those before it: "
+                    f"the leading axes of {name}[{k}] do not broadcast with those before it: "
                     f"the shapes are {[tuple(each.shape) for each in vectors]}"
                 )
     return batch
@@ -137,8 +143,7 @@ def _checked(core: Any, vectors: Sequence[Any]) -> list[Tensor]:
             f"got shape {tuple(sizes)} and {len(vectors)} vectors"
         )
     if not core.is_meta and torch.is_autocast_enabled(device.type):
-        narrow, mixable = torch.get_autocast_dtype(device.type), (torch.float32, *HALF)
-        tensors = [each.to(narrow) if each.dtype in mixable else each for each in tensors]
+        tensors = [each.to(linear_dtype(each)) for each in tensors]
     dtype = tensors[0].dtype
     if dtype not in FULL and dtype not in HALF:
         raise TypeError(f"core must be a real floating-point tensor, got {dtype}")

@@ -62,7 +62,7 @@ def operands(
         return None
     *batch, _ = inputs[0].shape or (0,)
     for x, size in zip(inputs, features, strict=True):
-        if not isinstance(x, Tensor) or x.shape != (*batch, size):
+        if not isinstance(x, Tensor) or x.dim() != len(batch) + 1 or x.shape != (*batch, size):
             return None
     tensors, slots = [*inputs], 0
     for slot, weight in enumerate(weights):
