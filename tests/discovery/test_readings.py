@@ -85,6 +85,13 @@ def test_small_counts_are_neither_clipped_nor_outliers(seed):
     assert not [note for note in result.notes if "saturated" in note or "outliers" in note]
 
 
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_noise_in_proportion_to_a_decay_makes_no_outliers_at_its_top(seed):
+    t = np.linspace(0, 10, 60)
+    result = tk.discover(t, np.exp(-t + np.random.default_rng(seed).normal(0, 0.1, 60)))
+    assert result.notes == ["The noise of x0 is uneven, so noisier readings count less."]
+
+
 def test_a_rounded_steady_state_is_not_clipped():
     t = np.linspace(0, 20, 200)
     assert not tk.discover(t, (9 - 8 * np.exp(-t)).round(2), degree=1).notes

@@ -143,11 +143,13 @@ def _residual_pattern(data: Measurements, outcome: Outcome) -> tuple[np.ndarray,
         sizes = np.maximum(np.abs(residuals[rows, column]), floor)
         least = max(_FAR * rounding, NEGLIGIBLE * series.deviation[column])
         far = _outliers(residuals[rows, column], least)
-        outliers[rows[far], column] = True
         if scattered:
             squares = np.full(len(path), np.nan)
             squares[rows[~far]] = sizes[~far] ** 2
             variance[:, column] = _variance(squares, path[:, column], series.trajectory[nodes])
+            # Where the noise is larger, as at the top of a decay, so is what counts as far.
+            far &= _outliers(residuals[rows, column] / np.sqrt(variance[rows, column]), 0.0)
+        outliers[rows[far], column] = True
     return variance, outliers
 
 
