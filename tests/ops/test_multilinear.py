@@ -103,6 +103,21 @@ def test_kept_activations_serve_two_backward_passes_and_a_change_of_threads():
     torch.testing.assert_close(first, second, rtol=1e-4, atol=1e-2)
 
 
+@pytest.mark.parametrize(
+    "make", [lambda: tk.Multilinear([130], 5, 9, form="cp"), lambda: tk.PiNet(130, 5, 2, 130)]
+)
+def test_kept_activations_may_come_back_unaligned(make, instruction_set):
+    """As from a hook that packs saved tensors into one buffer."""
+    layer, (x,), cotangent = make(), draw((40, 130)), torch.randn(40, 5)
+
+    def moved(saved):
+        return saved.new_empty(1 + saved.numel())[1:].view(saved.shape).copy_(saved)
+
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, moved):
+        found = results(layer, [x], cotangent)
+    assert all(map(torch.equal, found, results(layer, [x], cotangent)))
+
+
 def test_many_modes():
     check(multilinear, einsum, core_and_vectors([3, *[2, 1] * 9], (5,), torch.float64))
 

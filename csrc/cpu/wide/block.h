@@ -120,7 +120,8 @@ class Block {
     constexpr Index kRun = 32;
     const Index stride = products.stride, kept_rows = job.layout.kept_rows;
     const Index width = tk::lesser<Index>(products.width, (job.kept_samples - task.first) / kSlots);
-    Vector* const tape = static_cast<Vector*>(job.kept) + task.first / kSlots * kept_rows + taped_;
+    // A hook on saved tensors may hand the tape back at any alignment.
+    Real* const tape = static_cast<Real*>(job.kept) + task.first * kept_rows + taped_ * kSlots;
     const bool records = job.tape == Tape::kRecord;
     share_rows(count, [&](Index first, Index last) TK_LAMBDA {
       for (Index start = first; start < last; start += kRun) {
@@ -128,8 +129,9 @@ class Block {
         if (!records) clear_unused(rows + start * stride, end - start);
         for (Index v = 0; v < width; ++v) {
           for (Index r = start; r < end; ++r) {
-            Vector &kept = tape[v * kept_rows + r], &own = rows[r * stride + v];
-            records ? kept = own : own = kept;
+            Real* const kept = tape + (v * kept_rows + r) * kSlots;
+            if (records) Ops::store(kept, rows[r * stride + v]);
+            if (!records) rows[r * stride + v] = Ops::load(kept);
           }
         }
       }
