@@ -53,7 +53,7 @@ def check_contraction(tensors, wanted):
     y = wide_cuda.multilinear(tensors)
     gradient = torch.randn_like(y)
     found = [y, *wide_cuda.multilinear_backward(tensors, gradient, wanted)]
-    value, *gradients = exactly(lambda each: reference(each[0], each[1:]), tensors, gradient)
+    value, *gradients = exactly(lambda each: reference(*each), tensors, gradient)
     exact = [value, *[each for i, each in enumerate(gradients) if wanted >> i & 1]]
     assert_near(found, exact, 8 if y.itemsize > 2 else 2)
     assert all(each.is_contiguous() and each.dtype == tensors[0].dtype for each in found)
