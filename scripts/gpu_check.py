@@ -37,6 +37,8 @@ assert cuda.load()
 print(torch.cuda.get_device_name(), "with torch", torch.__version__, cuda.facts())
 """
 BUILD_MINUTES, GRACE_MINUTES = 30, 1.5
+# What the stages of the whole check add up to.
+MINUTES = 9.5
 LOG_TAIL = 40
 
 
@@ -222,12 +224,13 @@ def main() -> int:
     add = parser.add_argument
     add("--quick", action="store_true", help="only the kernels' tests and the headline ratios")
     add("--dry-run", action="store_true", help="try this script on the CPU")
-    add("--patience", type=float, default=1, help="multiplies each stage's time")
+    add("--minutes", type=float, default=MINUTES, help="for all the stages after the build")
+    add("--out", type=Path, default=ROOT / "build", help="where the logs and their archive go")
     options = parser.parse_args()
-    out = ROOT / "build" / ("gpu-check-dry" if options.dry_run else "gpu-check")
+    out = options.out.resolve() / ("gpu-check-dry" if options.dry_run else "gpu-check")
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir(parents=True)
-    check = Check(out, options.dry_run, options.patience * (10 if options.dry_run else 1))
+    check = Check(out, options.dry_run, options.minutes / MINUTES * (10 if options.dry_run else 1))
     check.quick()
     if not (options.quick or {"build", "load"} & set(check.failed)):
         check.rest()
