@@ -108,8 +108,12 @@ def test_the_models_kernels_do_not_spill(architecture, compiled, tmp_path):
 @pytest.mark.parametrize(("setting", "precision"), [("none", "tf32x3"), ("tf32", "tf32")])
 def test_float32_is_rounded_to_tf32_only_if_torch_allows_it(setting, precision, monkeypatch):
     chosen = []
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", setting)
     monkeypatch.setattr(launching, "processors", lambda tensor: H100[1])
     monkeypatch.setattr(launching, "launch", lambda *_, **k: chosen.append(k["PRECISION"]))
-    contract((16, 16, 16), 64, torch.float32)
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, setting
+    try:
+        contract((16, 16, 16), 64, torch.float32)
+    finally:
+        matmul.fp32_precision = before
     assert chosen == [precision] * 3
