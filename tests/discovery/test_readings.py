@@ -104,3 +104,9 @@ def test_spikes_one_sample_wide_are_kept_while_a_wrong_reading_is_dropped():
     result = tk.discover(t, y, degree=2)
     assert form.has_the_terms_of(result), result
     assert result.notes == ["Left out as outliers: x0 at t = 56."]
+
+
+def test_large_counts_keep_the_weight_that_shows_crowding():
+    t = np.linspace(0, 10, 60)
+    result = tk.discover(t, np.random.default_rng(1).poisson(300 / (3 * np.exp(t) - 2)))
+    np.testing.assert_allclose(result.polynomial.dense(2), [[0, -1, -1 / 150]], rtol=0.1)

@@ -178,7 +178,8 @@ def _variance(squares: np.ndarray, signal: np.ndarray, trajectory: np.ndarray) -
     sums = np.bincount(trajectory, np.nan_to_num(squares)) + 2 * squares[known].mean()
     levels = sums / (np.bincount(trajectory, known) + 2)
     patterns = [(np.ones_like(signal), 0), (levels[trajectory], len(levels) - 1)]
-    patterns += [(knee**2 + signal**2, 1) for knee in _KNEES]
+    # The variance of counts grows as the signal, and that of relative errors as its square.
+    patterns += [(knee**p + np.abs(signal) ** p, 1) for knee in _KNEES for p in (1, 2)]
     best = min(patterns, key=lambda pattern: cost(*pattern))[0]
     return best / best.min()
 
