@@ -67,18 +67,20 @@ py::dict tableaus() {
   py::dict all;
   for (int method = 0; method < kMethods; ++method) {
     const Tableau table = tableau(method);
-    const int slopes = table.stages + table.adaptive();
+    const int slopes = table.stages + table.adaptive() + table.dense_stages;
     const auto first = [](const double* row, int count) {
       return std::vector<double>(row, row + count);
     };
-    std::vector<std::vector<double>> a, dense;
-    for (int row = 0; row <= table.stages; ++row) a.push_back(first(table.a[row], row));
+    std::vector<std::vector<double>> a, errors, dense;
+    for (int row = 0; row <= table.stages + table.dense_stages; ++row)
+      a.push_back(first(table.a[row], row));
+    for (int which = 0; which < 2 && table.error_orders[which]; ++which)
+      errors.push_back(first(table.errors[which], table.stages + 1));
     for (int row = 0; row < slopes && table.adaptive(); ++row)
-      dense.push_back(first(table.dense[row], kDenseDegree));
+      dense.push_back(first(table.dense[row], table.dense_order));
     all[kMethodNames[method]] = py::dict(
-        "index"_a = method, "order"_a = table.order, "embedded_order"_a = table.embedded_order,
-        "a"_a = a, "c"_a = first(table.c, slopes),
-        "error"_a = first(table.error, table.adaptive() ? slopes : 0), "dense"_a = dense);
+        "index"_a = method, "stages"_a = table.stages, "estimate_order"_a = table.estimate_order(),
+        "a"_a = a, "c"_a = first(table.c, slopes), "errors"_a = errors, "dense"_a = dense);
   }
   return all;
 }

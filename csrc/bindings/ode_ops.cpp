@@ -38,7 +38,7 @@ struct Solve {
   }
 
   Tolerances tolerances(double rtol, double atol, int64_t max_steps) const {
-    require(tableau(model.choices.method).adaptive(), kMethodNames[model.choices.method],
+    require(tableau_sizes(model.choices.method).adaptive(), kMethodNames[model.choices.method],
             " has no error estimate");
     require(rtol >= 0 && atol >= 0 && rtol + atol > 0,
             "rtol and atol must not be negative, nor both zero");
@@ -49,8 +49,9 @@ struct Solve {
 };
 
 Tensor runge_kutta_op(Tensors tensors, Sizes architecture, int64_t plan, int64_t method,
-                      int64_t substeps) {
+                      int64_t substeps, bool asynchronous) {
   Solve solve(tensors, architecture, plan, method);
+  solve.call.asynchronous = asynchronous;
   check_substeps(solve.problem, substeps);
   const Tensor y = solve.trajectories();
   solve_fixed(solve.call.context(), solve.model, solve.problem, substeps,
@@ -59,8 +60,9 @@ Tensor runge_kutta_op(Tensors tensors, Sizes architecture, int64_t plan, int64_t
 }
 
 Tensors runge_kutta_backward_op(Tensors tensors, Tensor gy, int64_t wanted, Sizes architecture,
-                                int64_t plan, int64_t method, int64_t substeps) {
+                                int64_t plan, int64_t method, int64_t substeps, bool asynchronous) {
   Solve solve(tensors, architecture, plan, method);
+  solve.call.asynchronous = asynchronous;
   check_substeps(solve.problem, substeps);
   View gy0;
   const Tensors gradients = solve.gradients(wanted, gy0);
@@ -142,11 +144,12 @@ void implement(torch::stable::detail::StableLibrary& library) {
 
 STABLE_TORCH_LIBRARY_FRAGMENT(tuckerops, library) {
   library.def(
-      "runge_kutta(Tensor[] tensors, int[] architecture, int plan, int method, int substeps) -> "
+      "runge_kutta(Tensor[] tensors, int[] architecture, int plan, int method, int substeps, bool "
+      "asynchronous=False) -> "
       "Tensor");
   library.def(
       "runge_kutta_backward(Tensor[] tensors, Tensor gradient, int wanted, int[] architecture, int "
-      "plan, int method, int substeps) -> Tensor[]");
+      "plan, int method, int substeps, bool asynchronous=False) -> Tensor[]");
   library.def(
       "adaptive_solve(Tensor[] tensors, int[] architecture, int plan, int method, float rtol, "
       "float atol, int max_steps, bool asynchronous) -> (Tensor, Tensor, Tensor)");

@@ -114,7 +114,8 @@ class CudaBackend final : public Backend {
 
     void* parameters[] = {&frame, const_cast<void*>(launch.args)};
     for (Index heard = 0; frame.last < launch.samples; frame.first = frame.last) {
-      if (frame.first - heard >= cuts.per_wait && !host.asynchronous && !queue.capturing()) {
+      if (frame.first - heard >= cuts.per_wait && !host.asynchronous && !host.asynchronous &&
+          !queue.capturing()) {
         queue.wait();
         if (host.interrupted()) return;
         heard = frame.first;
@@ -168,8 +169,11 @@ class CudaBackend final : public Backend {
   Index rounds_per_launch(Host& host, const LaneLaunch& launch) override {
     constexpr double kControlClocks = 2000, kClocksPerMultiplyAdd = 4;
     constexpr Index kSamplesPerProcessor = 8 * kWarp;
-    const Index waves = 1 + launch.samples / (kSamplesPerProcessor * limits(host).processors);
-    const double round = kControlClocks + kMaxSlopes * kClocksPerMultiplyAdd * launch.model_cost;
+    constexpr Index kMostWaves = 16;  // a larger batch is cut by its samples as well
+    const Index waves =
+        std::min(kMostWaves, 1 + launch.samples / (kSamplesPerProcessor * limits(host).processors));
+    const double round =
+        kControlClocks + launch.shape->tableau.stages * kClocksPerMultiplyAdd * launch.model_cost;
     return 16 + static_cast<Index>(kLaunchClocks / (round * static_cast<double>(waves)));
   }
 

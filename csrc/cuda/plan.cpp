@@ -52,7 +52,8 @@ Index model_rows(const Shape& shape, bool backward) {
 
 // The same for the integrator around it, counting its 64-bit counters and clocks.
 Index solver_rows(LaneKernel kernel, const Shape& shape) {
-  const Index slopes = shape.tableau.stages + is_adaptive(kernel);
+  const Index slopes =
+      shape.tableau.stages + (is_adaptive(kernel) ? 1 + shape.tableau.dense_stages : 0);
   const Index step = (slopes + 2) * shape.states + shape.drives * kCubicTerms;
   switch (kernel) {
     case LaneKernel::FixedSolve:

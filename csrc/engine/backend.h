@@ -49,7 +49,7 @@ class Backend {
   // Whether the launch would run on blocked matrix products, as would folding its model.
   virtual bool is_wide(const LaneLaunch&) const { return false; }
 
-  // How many rounds of an adaptive solve one launch may take; 0 for no bound.
+  // How many steps of a solve one launch may take; 0 for no bound.
   virtual Index rounds_per_launch(Host& host, const LaneLaunch& launch) = 0;
   // `read` waits for the device and copies to host memory, which a graph's capture does not allow.
   virtual bool capturing(Host&) { return false; }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "limits.h"
@@ -58,19 +59,49 @@ class Job {
   }
 
   // The fewest levels of checkpoints that reverse `steps` steps within the device's budget.
-  // A kernel that lists its steps' sizes gets twice the budget, and lists them in a quarter of
-  // that.
-  Checkpoints reserve_tape(Index state_rows, Index steps, bool lists_sizes = false) {
-    constexpr Index kLeastSlots = 64;  // enough for kMaxSteps
-    const Index budget = context_.backend.costs(context_.host, context_.dtype).tape_bytes;
-    const Index rows = budget / byte_size(context_.dtype), spare = lists_sizes ? rows / 2 : 0;
-    const Index slots = std::max(kLeastSlots, (rows + spare) / state_rows);
-    int levels = 1;
-    while (std::pow(slots / levels, levels) < static_cast<double>(steps)) ++levels;
-    const Index radix = std::max<Index>(2, std::min(steps, slots / levels));
-    const Checkpoints tape{static_cast<int>(radix), levels, spare};
-    launch.tape_rows = tape.rows(state_rows) + spare;
+  // A kernel that lists its steps' sizes gets half as much again for that.
+  Checkpoints reserve_tape(const StateRows& state, Index steps, bool lists_sizes = false) {
+    constexpr Index kLeastSlots = 64;  // above level 0, enough for kMaxSteps
+    const Index bytes = context_.backend.costs(context_.host, context_.dtype).tape_bytes;
+    const Index budget = bytes / byte_size(context_.dtype), most = budget / state.to_reverse;
+    const Index recent = std::max<Index>(2, steps <= most ? steps : most / 2);
+    const Index slots = std::max(kLeastSlots, budget / 2 / state.to_advance);
+    Checkpoints tape{static_cast<unsigned>(recent), 1, 1,
+                     lists_sizes ? std::min(steps, budget / 2) : 0};
+    const Index blocks = (steps + recent - 1) / recent;
+    while (std::pow(tape.radix, tape.levels - 1) < static_cast<double>(blocks))
+      tape.radix = static_cast<unsigned>(std::min(blocks, slots / tape.levels++));
+    launch.tape_rows = tape.rows(state) + tape.spare_rows;
     return tape;
+  }
+
+  // How many of these steps one launch may take, if each is this many passes through the stages.
+  Index leg_length(Index steps, double passes) {
+    const Index most = context_.backend.rounds_per_launch(context_.host, launch);
+    if (most == 0 || launch.samples == 0) return steps;
+    const Index length =
+        std::min(steps, 1 + static_cast<Index>(static_cast<double>(most) / passes));
+    launch.evaluations = static_cast<double>(length * shape_.tableau.stages) * passes;
+    return length;
+  }
+
+  void want_input_gradient() { shape_.wanted |= kWantsInput; }
+
+  // Adds to the gradients that an earlier run left.
+  void run_again(const typename Kernel::Args& args) {
+    const Shape own = derive(model_.choices);
+    Buffer earlier[kBlocks];
+    for (int block = 0; block < kBlocks; ++block) {
+      if (!model_.gradients[block]) continue;
+      earlier[block] = context_.reals(own.block_size[block]);
+      context_.run_teams<Copy>(
+          {earlier[block].get(), model_.gradients[block], own.block_size[block]});
+    }
+    run(args);
+    for (int block = 0; block < kBlocks; ++block)
+      if (earlier[block])
+        context_.run_teams<Copy>(
+            {model_.gradients[block], earlier[block].get(), own.block_size[block], /*adds=*/true});
   }
 
   void run(const typename Kernel::Args& args) {
@@ -120,7 +151,31 @@ class Job {
 };
 
 double slopes_of(const BoundModel& model, const Problem& problem, Index substeps) {
-  return static_cast<double>(problem.intervals * substeps) * tableau(model.choices.method).stages;
+  return static_cast<double>(problem.intervals * substeps) *
+         tableau_sizes(model.choices.method).stages;
+}
+
+// Rows of a solver's state for each sample, which one leg leaves for another.
+struct Handover {
+  Buffer memory;
+  View view;
+
+  Handover(const Context& context, Index rows, Index samples, Index parts = 1)
+      : memory(context.reals(parts * rows * samples)),
+        view{memory.get(), rows * samples, 1, samples} {}
+};
+
+// Waits for a leg to end, if the caller allows that, so that Ctrl-C can stop the next.
+bool stopped_after(const Context& context, const View& left) {
+  char byte;
+  if (context.may_wait()) context.backend.read(context.host, &byte, left.data, 1);
+  return context.host.interrupted();
+}
+
+std::vector<int> read_statuses(const Context& context, const void* statuses, Index samples) {
+  std::vector<int> read(samples);
+  context.backend.read(context.host, read.data(), statuses, samples * Index{sizeof(int)});
+  return read;
 }
 
 View from_sample(const View& view, Index first, Index item_bytes) {
@@ -169,7 +224,8 @@ void loss_on(const Context& context, const BoundModel& model, const Windows& set
                       (1 + kBackwardPasses) * slopes_of(model, set.problem, set.substeps));
   job.launch.loss = loss;
   job.choose_plan(set.problem);
-  job.run({set.problem, set.substeps, job.reserve_tape(model.choices.outputs, steps * set.substeps),
+  job.run({set.problem, set.substeps,
+           job.reserve_tape({model.choices.outputs, model.choices.outputs}, steps * set.substeps),
            targets});
 }
 
@@ -212,16 +268,57 @@ void solve_fixed(const Context& context, const BoundModel& model, const Problem&
                  Index substeps, const View& y, Index samples) {
   Job<FixedSolve> job(context, model, {}, samples, slopes_of(model, problem, substeps));
   job.choose_plan(problem);
-  job.run({problem, substeps, y});
+  const Index steps = problem.intervals * substeps, length = job.leg_length(steps, 1);
+  FixedSolve::Args args{problem, substeps, {0, length}, y, {}};
+  Buffer start;
+  while (args.leg.last < steps) {
+    const Handover end(context, job.launch.shape->states, samples);
+    args.end = end.view;
+    job.run(args);
+    if (stopped_after(context, end.view)) return;
+    start = end.memory;
+    args.problem.y0 = std::exchange(args.end, {});
+    args.leg = {args.leg.last, std::min(steps, args.leg.last + length)};
+  }
+  job.run(args);
 }
 
 void solve_fixed_backward(const Context& context, const BoundModel& model, const Problem& problem,
                           Index substeps, const View& gy, const View& gy0, Index samples) {
-  Job<FixedBackward> job(context, model, gy0, samples,
-                         (1 + kBackwardPasses) * slopes_of(model, problem, substeps));
+  const int states = model.choices.outputs;
+  const Index steps = problem.intervals * substeps;
+  const double slopes = slopes_of(model, problem, substeps);
+  Job<FixedBackward> job(context, model, gy0, samples, (1 + kBackwardPasses) * slopes);
   job.choose_plan(problem);
-  job.run({problem, substeps, job.reserve_tape(model.choices.outputs, problem.intervals * substeps),
-           gy, gy0});
+  const Index length = job.leg_length(steps, 2 + kBackwardPasses);
+  FixedBackward::Args args{
+      problem, substeps, {0, steps}, job.reserve_tape({states, states}, length), gy, {}, gy0};
+  if (length == steps) return job.run(args);
+
+  // A solve finds where each leg starts, and the legs are then reversed from the last.
+  BoundModel constant = model;
+  std::fill_n(constant.gradients, kBlocks, nullptr);
+  Job<FixedSolve> solve(context, constant, {}, samples, slopes);
+  solve.choose_plan(problem);
+  solve.leg_length(length, 1);
+  std::vector<Handover> ends;
+  for (; args.leg.first + length < steps; args.leg.first += length) {
+    const View end = ends.emplace_back(context, states, samples).view;
+    solve.run({args.problem, substeps, {args.leg.first, args.leg.first + length}, {}, end});
+    if (stopped_after(context, end)) return;
+    args.problem.y0 = end;
+  }
+  const Handover carried(context, states, samples);
+  job.want_input_gradient();
+  args.gy0 = carried.view;
+  job.run(args);
+  for (args.gend = carried.view; args.leg.first > 0; job.run_again(args)) {
+    if (stopped_after(context, carried.view)) return;
+    ends.pop_back();
+    args.leg = {args.leg.first - length, args.leg.first};
+    args.problem.y0 = ends.empty() ? problem.y0 : ends.back().view;
+    if (ends.empty() && gy0.data) args.gy0 = gy0;
+  }
 }
 
 void solve_adaptive(const Context& context, const BoundModel& model, const Problem& problem,
@@ -229,38 +326,59 @@ void solve_adaptive(const Context& context, const BoundModel& model, const Probl
                     Index samples) {
   Job<AdaptiveSolve> job(context, model, {}, samples, kTypicalSlopes);
   job.choose_plan(problem, tolerances.relative);
-  AdaptiveSolve::Args args{problem, tolerances, 0,       tolerances.max_steps, {},
-                           y,       status,     reached, kNotANumber};
-  const Index rounds =
-      context.may_wait() ? context.backend.rounds_per_launch(context.host, job.launch) : 0;
-  if (rounds == 0 || samples == 0) return job.run(args);
+  // Only by waiting can the host learn whether another leg is needed.
+  const Index most = tolerances.max_steps,
+              length = context.may_wait() ? job.leg_length(most, 1) : most;
+  AdaptiveSolve::Args args{problem, tolerances, {0, length}, {}, y, status, reached, kNotANumber};
+  if (length == most) return job.run(args);
 
-  const Buffer resume = context.reals(samples * adaptive_rows(model.choices.outputs));
-  args.resume = {resume.get(), 0, 1, samples};
-  std::vector<int> statuses(samples);
-  do {
-    args.last_round = args.first_round + rounds;
+  const Handover resume(context, adaptive_rows(model.choices.outputs), samples);
+  args.resume = resume.view;
+  for (; !context.host.interrupted(); args.rounds = {args.rounds.last, args.rounds.last + length}) {
     job.run(args);
-    args.first_round = args.last_round;
-    context.backend.read(context.host, statuses.data(), status, samples * Index{sizeof(int)});
-  } while (std::count(statuses.begin(), statuses.end(), kRunning) > 0 &&
-           !context.host.interrupted());
+    if (std::ranges::count(read_statuses(context, status, samples), kRunning) == 0) return;
+  }
 }
 
 void solve_adaptive_backward(const Context& context, const BoundModel& model,
                              const Problem& problem, Tolerances tolerances, const double* reached,
                              const View& gy, const View& gy0, Index samples) {
-  Job<AdaptiveBackward> job(context, model, gy0, samples, (3 + kBackwardPasses) * kTypicalSlopes);
+  constexpr double kPasses = 3 + kBackwardPasses;
+  Job<AdaptiveBackward> job(context, model, gy0, samples, kPasses * kTypicalSlopes);
   job.choose_plan(problem, tolerances.relative);
-  tolerances.max_steps += kSpareSteps;
+  const bool waits = context.may_wait() && samples > 0;
+  const Index most = tolerances.max_steps += kSpareSteps,
+              length = waits ? job.leg_length(most, kPasses) : most;
+  const StateRows rows = adjoint_rows(*job.launch.shape);
   const Buffer status = context.host.allocate(samples * Index{sizeof(int)});
-  job.run({problem, tolerances,
-           job.reserve_tape(adjoint_rows(*job.launch.shape), tolerances.max_steps + 1, true),
-           reached, gy, gy0, static_cast<int*>(status.get()), kNotANumber});
-  if (!context.may_wait() || samples == 0 || context.host.interrupted()) return;
-  std::vector<int> statuses(samples);
-  context.backend.read(context.host, statuses.data(), status.get(), samples * Index{sizeof(int)});
-  const auto failed = std::find_if(statuses.begin(), statuses.end(), std::identity{});
+  AdaptiveBackward::Args args{
+      problem,    tolerances, {0, length}, false,
+      {},         {},         {},          job.reserve_tape(rows, length + 1, true),
+      reached,    gy,         gy0,         static_cast<int*>(status.get()),
+      kNotANumber};
+  std::vector<Handover> ends;
+  const auto next_end = [&] { return ends.emplace_back(context, rows.to_advance, samples).view; };
+  if (length < most) args.end = next_end();
+  job.run(args);
+  if (!waits || context.host.interrupted()) return;
+
+  std::vector<int> statuses = read_statuses(context, status.get(), samples);
+  std::optional<Handover> carried;
+  while (std::ranges::count(statuses, kRunning) > 0) {
+    if (context.host.interrupted()) return;
+    if (!carried) args.carried = carried.emplace(context, model.choices.outputs, samples, 2).view;
+    args.rounds = {args.rounds.last, args.rounds.last + length};
+    args.start = std::exchange(args.end, next_end());
+    job.run_again(args);
+    statuses = read_statuses(context, status.get(), samples);
+  }
+  for (args.returning = true; args.rounds.first > 0; job.run_again(args)) {
+    if (stopped_after(context, args.carried)) return;
+    ends.pop_back();
+    args.rounds = {args.rounds.first - length, args.rounds.first};
+    args.end = std::exchange(args.start, ends.size() > 1 ? ends.end()[-2].view : View{});
+  }
+  const auto failed = std::ranges::find_if(statuses, std::identity{});
   if (failed == statuses.end()) return;
   throw std::runtime_error(
       "the gradient of trajectory " + std::to_string(failed - statuses.begin()) +

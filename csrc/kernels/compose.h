@@ -82,12 +82,15 @@ struct Copy {
     void* to;
     const void* from;
     Index count;
+    bool adds = false;
   };
 
   template <class Real, class Team>
   static TK_LANE_FN void run(Team& team, const Args& args) {
     share(team, args.count, [&](Index i) {
-      static_cast<Real*>(args.to)[i] = static_cast<const Real*>(args.from)[i];
+      Real& to = static_cast<Real*>(args.to)[i];
+      const Real from = static_cast<const Real*>(args.from)[i];
+      to = args.adds ? to + from : from;
     });
   }
 };

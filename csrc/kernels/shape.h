@@ -74,7 +74,7 @@ struct Shape : Choices {
 
   // ODEs: the integrator's state, and the model's inputs that are sampled rather than integrated.
   int states, drives;
-  Tableau tableau;
+  TableauSizes tableau;
 };
 
 // out = W in + b, with W [rows, columns] and b at these offsets in their blocks.

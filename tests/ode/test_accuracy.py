@@ -10,7 +10,7 @@ import tuckerops as tk
 from tests.ode import systems
 from tests.ode.systems import FIXED_ORDERS, TIGHT, U, X, grid, limit_cycle, limit_cycle_solution
 
-ADAPTIVE = ["dopri5", "tsit5"]
+ADAPTIVE = ["dopri5", "tsit5", "dop853"]
 
 
 @pytest.mark.parametrize("method", ADAPTIVE)
@@ -32,16 +32,18 @@ def test_convergence_order_of_fixed_steps(method, order, end, device):
     assert math.log2(coarse / fine) == pytest.approx(order, abs=0.1)
 
 
-@pytest.mark.parametrize("method", ADAPTIVE)
-def test_adaptive_methods_are_of_fifth_order(method):
+@pytest.mark.parametrize(
+    ("method", "order", "steps"), [("dopri5", 5, 100), ("tsit5", 5, 100), ("dop853", 8, 10)]
+)
+def test_convergence_order_of_adaptive_methods(method, order, steps):
     # Steps end at the samples of an input, so a loose tolerance gives equal steps.
     model = systems.field([-(X**3) + U], [X, U])
     y0, errors = torch.ones(1, dtype=torch.float64), []
-    for count in (101, 201):
+    for count in (steps + 1, 2 * steps + 1):
         t = grid(0, 1, count)
         y = tk.odeint(model, y0, t, u=0 * t, method=method, rtol=1, atol=1)
         errors.append(abs(y[-1].item() - 3**-0.5))
-    assert math.log2(errors[0] / errors[1]) > 4.7
+    assert math.log2(errors[0] / errors[1]) > order - 0.3
 
 
 @pytest.mark.parametrize("method", [*ADAPTIVE, "rk4"])

@@ -48,7 +48,7 @@ def assert_near(found, exact, tolerance=1e-4):
 
 
 @pytest.mark.parametrize("seed", range(30))
-@pytest.mark.parametrize("method", ["dopri5", "tsit5"])
+@pytest.mark.parametrize("method", ["dopri5", "tsit5", "dop853"])
 @pytest.mark.parametrize("dtype", [torch.float32, F64])
 def test_linear_systems_on_their_slow_modes(seed, method, dtype, device):
     matrix, y0 = (each.to(dtype).double().requires_grad_() for each in on_slow_modes(seed))

@@ -17,7 +17,7 @@ from tuckerops.ops import Architecture
 from tuckerops.ops.methods import BLEW_UP, METHODS, SOLVED, STIFF, TOO_MANY_STEPS
 
 MODELS = architectures(2, 2)
-ADAPTIVE = ["dopri5", "tsit5"]
+ADAPTIVE = ["dopri5", "tsit5", "dop853"]
 LINE = Architecture.polynomial(1, 1, 2)
 
 

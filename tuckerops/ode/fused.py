@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tuckerops import ops
 from tuckerops.nn.base import PolynomialModule
+from tuckerops.ode.arguments import check_times
 from tuckerops.ode.step_size import solve_with_step_size, substeps_within
 from tuckerops.ops.architecture import LIMITS
 
@@ -52,12 +53,20 @@ def solve_fixed(
     inputs: Tensor | None,
     method: str,
     options: Options,
+    asynchronous: bool,
 ) -> Tensor:
     architecture, weights = model.architecture, model.weights()
 
     def solve(start: Tensor, times: Tensor, substeps: int) -> Tensor:
         return ops.runge_kutta(
-            architecture, weights, start, times, inputs=inputs, method=method, substeps=substeps
+            architecture,
+            weights,
+            start,
+            times,
+            inputs=inputs,
+            method=method,
+            substeps=substeps,
+            asynchronous=asynchronous,
         )
 
     step_size = options.get("step_size")
@@ -69,6 +78,8 @@ def solve_fixed(
         raise ValueError(f"step_size must be positive, also when t decreases; got {step_size}")
     if y0.is_meta:
         return solve(y0, t, 1)
+    if t.is_cuda:  # The number of steps depends on its values, so they are read in any case.
+        t = check_times(t, t)
     if inputs is None and t.dim() == 1:
         return solve_with_step_size(solve, y0, t, float(step_size))
     return solve(y0, t, substeps_within(t, float(step_size)))

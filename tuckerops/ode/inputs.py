@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from tuckerops.ops.solvers import TIME_FIRST
+from tuckerops.ops.solvers import TIME_FIRST, beside
 
 INTERPOLATIONS = ("cubic", "linear", "hold")
 
@@ -72,7 +72,7 @@ def _spans_and_samples(t: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
         )
     if t.dim() == 2 and u.dim() == 3 and 1 != t.shape[1] != u.shape[1] != 1:
         raise ValueError(f"t has {t.shape[1]} trajectories but u has {u.shape[1]}")
-    times = (t if t.dim() == 2 else t[:, None]).to(u.device, torch.float64)
+    times = beside(t if t.dim() == 2 else t[:, None], u, torch.float64)
     samples = (u if u.dim() == 3 else u[:, None]).to(torch.float64)
     return (times[1:] - times[:-1])[..., None], samples
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
+from tuckerops.ode.arguments import check_gpu_values, flat_arguments
 from tuckerops.ode.field import as_field, fusable_model
 from tuckerops.ode.fused import Options, solve_adaptive, solve_fixed
 from tuckerops.ode.guards import has_values
-from tuckerops.ode.inputs import Interpolation
-from tuckerops.ode.problem import flat_problem
+from tuckerops.ode.inputs import Interpolation, interpolate_inputs
 from tuckerops.ode.routing import find_adjoint_obstacle, find_obstacle, torchdiffeq_for
 from tuckerops.ode.status import (
     SolveStatus,
@@ -43,15 +43,15 @@ def odeint(
         y0: [*batch, states]. Each row is a trajectory, with its own step sizes.
         t: [T], increasing or decreasing; or [T, *batch] for a grid per trajectory.
         rtol, atol: the error allowed in one step of an adaptive method.
-        method: "dopri5" or "tsit5" (adaptive); "euler", "midpoint", "heun2", "rk4" (the 3/8 rule)
-            or "classical_rk4" (fixed steps). Any other goes to torchdiffeq.
+        method: "dopri5", "tsit5" or "dop853" (adaptive); "euler", "midpoint", "heun2", "rk4" (the
+            3/8 rule) or "classical_rk4" (fixed steps). Any other goes to torchdiffeq.
         options: "max_num_steps" for an adaptive method; "step_size" or "substeps" (equal steps per
             interval of t) for a fixed one. Any other goes to torchdiffeq.
         u: [T, inputs] or [T, *batch, inputs], sampled at t. The model takes the states, then these.
         interpolation: of u between its samples: "cubic", "linear" or "hold", or a list with a
             name for each input. By default an input that moves in steps is held, and any other is
             cubic.
-        return_status: return `(y, SolveStatus)`, and raise no `SolverError`.
+        return_status: return `(y, SolveStatus)`, raise no `SolverError`, and never wait for a GPU.
 
     Returns:
         y [T, *batch, states], differentiable.
@@ -67,11 +67,16 @@ def odeint(
         settings = {"rtol": rtol, "atol": atol, "method": method, "options": options}
         return torchdiffeq.odeint(as_field(func), y0, t, event_fn=event_fn, **settings)
 
-    problem = flat_problem(model.architecture, y0, t, u, interpolation)
+    starts, t, u = flat_arguments(model.architecture, y0, t, u)
+    inputs = None if u is None else interpolate_inputs(t, u, interpolation)
     if method in ADAPTIVE_METHODS:
-        y, *status = solve_adaptive(model, *problem, method, rtol, atol, options, return_status)
+        y, *status = solve_adaptive(
+            model, starts, t, inputs, method, rtol, atol, options, return_status
+        )
     else:
-        y, status = solve_fixed(model, *problem, method, options or {}), []
+        y, status = solve_fixed(model, starts, t, inputs, method, options or {}, return_status), []
+    if not return_status:
+        y = check_gpu_values(y, t, u)
     if (
         not return_status
         and has_values(y)
@@ -79,7 +84,7 @@ def odeint(
     ):
         return y if y0.ndim == 2 else y.view(y.shape[0], *y0.shape)
     if not status:
-        y, *status = fixed_step_status(y, problem[1])
+        y, *status = fixed_step_status(y, t)
     code, reached = status
     if y0.ndim != 2:
         y = y.view(y.shape[0], *y0.shape)

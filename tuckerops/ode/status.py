@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from tuckerops.ode.guards import SHORT, Guard
-from tuckerops.ops.methods import BLEW_UP, SOLVED, STIFF, TOO_MANY_STEPS
+from tuckerops.ops.methods import BAD_TIMES, BLEW_UP, SOLVED, STIFF, TOO_MANY_STEPS
+from tuckerops.ops.reference.adaptive import in_order
+from tuckerops.ops.solvers import beside
 
 _MORE_STEPS = 'raise options={"max_num_steps": ...}'
 _FAILURES = {
@@ -15,6 +17,7 @@ _FAILURES = {
     STIFF: "turned stiff at t = {time}: an explicit method needs too many steps. Use an implicit "
     'one (method="scipy_solver", options={{"solver": "BDF"}}), or {more_steps}',
     TOO_MANY_STEPS: "ran out of steps at t = {time}: loosen rtol and atol, or {more_steps}",
+    BAD_TIMES: "has times that are not finite, or neither rise nor fall",
 }
 
 
@@ -22,7 +25,8 @@ class SolveStatus(NamedTuple):
     """One entry per trajectory, shaped like `y0` without its last axis.
 
     Attributes:
-        code: int32; 0 solved, 1 blew up, 2 turned stiff, 3 ran out of steps.
+        code: int32; 0 solved, 1 blew up, 2 turned stiff, 3 ran out of steps, 4 has times on a GPU
+            that are not finite or not in order.
         reached: float64; the time up to which the solution holds. It is NaN from there on.
     """
 
@@ -62,13 +66,14 @@ def ends_finite(y: Tensor) -> bool:
 
 def fixed_step_status(y: Tensor, t: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """What `ops.adaptive_solve` would return for y [T, B, S], where only overflow shows failure."""
+    times = beside(t.detach() if t.ndim == 2 else t.detach()[:, None], y, torch.float64)
+    ordered = in_order(times)
     lost = (~y.isfinite().all(dim=-1)).cumsum(dim=0) > 0
-    last_good = ((~lost).sum(dim=0) - 1).clamp(min=0)
-    times = t.detach().to(y.device, torch.float64)
-    reached = (
-        (times if t.ndim == 2 else times[:, None]).expand_as(lost).gather(0, last_good[None])[0]
-    )
-    return y.masked_fill(lost[..., None], math.nan), lost[-1].int() * BLEW_UP, reached
+    lost = torch.cat([lost[:1], lost[1:] | ~ordered])
+    last_good = ((~lost).sum(dim=0, keepdim=True) - 1).clamp(min=0)
+    code = torch.where(ordered, lost[-1].int() * BLEW_UP, BAD_TIMES)
+    reached = times.expand_as(lost).gather(0, last_good)[0]
+    return y.masked_fill(lost[..., None], math.nan), code, reached
 
 
 def _raise_on_failure(code: Tensor, reached: Tensor) -> None:

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tuckerops.ode.arguments import as_array
 from tuckerops.ode.guards import has_values
-from tuckerops.ode.problem import as_array
 from tuckerops.ops.architecture import LIMITS
+from tuckerops.ops.solvers import beside
 from tuckerops.ops.torch_private import any_mapped
 
 # (y0 [B, S], times [N], substeps) -> [N, B, S]
@@ -85,9 +86,9 @@ def _node_times(t: Tensor, step_size: float, whole_steps: Tensor) -> Tensor:
 
 
 def _interpolate(y: Tensor, nodes: Tensor, t: Tensor) -> Tensor:
-    nodes, t = nodes.to(y.device), t.to(y.device)
+    nodes, t = beside(nodes, y, torch.float64), beside(t, y, torch.float64)
     direction = (nodes[-1] - nodes[0]).sign()
-    after = torch.searchsorted(direction * nodes, direction * t.double())
+    after = torch.searchsorted(direction * nodes, direction * t)
     after = after.clamp(1, nodes.shape[0] - 1)
     before = after - 1
     span = nodes[after] - nodes[before]

@@ -81,7 +81,7 @@ def _evaluate_mse(tensors: Shapes, wanted: int, architecture: Code) -> int:
 
 def _slopes(t: Size, method: int, substeps: int) -> int:
     """How many times a solve evaluates the model for one trajectory."""
-    return (t[0] - 1) * substeps * (len(TABLEAUS[method].a) - 1)
+    return (t[0] - 1) * substeps * TABLEAUS[method].stages
 
 
 @counts("runge_kutta")

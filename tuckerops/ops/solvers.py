@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tuckerops.ops import plans
 from tuckerops.ops.architecture import LIMITS, Architecture, checked_size
-from tuckerops.ops.methods import SOLVED, TABLEAUS, method_index
+from tuckerops.ops.methods import ADAPTIVE_METHODS, SOLVED, TABLEAUS, method_index
 from tuckerops.ops.precision import computable, without_autocast
 from tuckerops.ops.reference import adaptive, fixed, models
 from tuckerops.ops.torch_private import transformed
@@ -32,7 +32,7 @@ def _problem(tensors: Tensors, code: Sequence[int]) -> fixed.InitialValueProblem
 
 @without_autocast
 def _fixed_reference(
-    tensors: Tensors, code: Sequence[int], plan: int, method: int, substeps: int
+    tensors: Tensors, code: Sequence[int], plan: int, method: int, substeps: int, *_: Any
 ) -> Tensor:
     return fixed.solve(_problem(tensors, code), TABLEAUS[method], substeps)
 
@@ -111,6 +111,7 @@ def runge_kutta(
     inputs: Tensor | None = None,
     method: str = "classical_rk4",
     substeps: int = 1,
+    asynchronous: bool = False,
 ) -> Tensor:
     """Takes `substeps` equal steps between each pair of times. The gradient is their exact adjoint.
 
@@ -119,6 +120,8 @@ def runge_kutta(
         t: [T] or [T, B].
         inputs: [T - 1, B or 1, U, 4] if U > 0: each input as a cubic in its interval's fraction.
         method: any that `odeint` fuses, by the same name.
+        asynchronous: never wait for a GPU. Otherwise a very long solve waits between its launches,
+            so that Ctrl-C can stop it.
 
     Returns:
         [T, B, S].
@@ -127,7 +130,8 @@ def runge_kutta(
     tensors = [*checked_problem(architecture, y0, t, inputs), *weights]
     index = method_index(method)
     run = _FIXED if plans.serves(architecture, y0, "runge_kutta", index) else _fixed_reference
-    y = run(tensors, architecture.code, plans.forced.plan, index, checked_substeps(substeps))
+    options = (index, checked_substeps(substeps), asynchronous)
+    y = run(tensors, architecture.code, plans.forced.plan, *options)
     return y if narrow is None else y.to(narrow)
 
 
@@ -144,7 +148,7 @@ def adaptive_solve(
     max_steps: int | None = None,
     asynchronous: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Solves by dopri5 or tsit5 with a step size per trajectory. Arguments are `runge_kutta`'s.
+    """Solves by an adaptive method, with a step size per trajectory. Arguments are `runge_kutta`'s.
 
     The backward pass solves again, in steps that also resolve the derivative, and raises if it
     cannot. With `asynchronous`, neither pass waits for a GPU, and such a gradient is NaN instead.
@@ -156,8 +160,8 @@ def adaptive_solve(
     y0, weights, narrow = computable("y0", y0, weights)
     tensors = [*checked_problem(architecture, y0, t, inputs), *weights]
     index = method_index(method)
-    if not TABLEAUS[index].error:
-        raise ValueError(f"method {method!r} has no error estimate; use dopri5 or tsit5")
+    if not TABLEAUS[index].errors:
+        raise ValueError(f"method {method!r} has no error estimate; use {sorted(ADAPTIVE_METHODS)}")
     if not (rtol >= 0 and atol >= 0 and rtol + atol > 0):
         raise ValueError(f"rtol and atol must not be negative nor both zero, got {rtol} and {atol}")
     if max_steps is None:
@@ -188,7 +192,7 @@ def checked_problem(
             f"t must be [times] or [times, {y0.shape[0]}], got {list(t.shape)}. {TIME_FIRST}"
         )
     if t.dtype != torch.float64 or t.device != y0.device:
-        t = t.to(y0.device, y0.dtype if y0.is_mps else torch.float64)
+        t = beside(t, y0, y0.dtype if y0.is_mps else torch.float64)
     if inputs is None and sampled == 0:
         return [y0, t]
     if (
@@ -201,7 +205,12 @@ def checked_problem(
             f"inputs must have shape [{t.shape[0] - 1}, batch or 1, {sampled}, 4], got "
             f"{None if inputs is None else list(inputs.shape)}. {TIME_FIRST}"
         )
-    return [y0, t, inputs.to(y0)] if sampled else [y0, t]
+    return [y0, t, beside(inputs, y0, y0.dtype)] if sampled else [y0, t]
+
+
+def beside(tensor: Tensor, other: Tensor, dtype: torch.dtype) -> Tensor:
+    """The tensor on the other's device. A copy to a GPU does not wait for it."""
+    return tensor.to(other.device, dtype, non_blocking=other.is_cuda)
 
 
 def _fits(size: int, y0: Tensor) -> bool:

@@ -52,7 +52,7 @@ TK_FN constexpr Shape derive(const Choices& choices) {
     shape.block_size[kTerms] = 2 * shape.terms;
   }
   shape.drives = shape.inputs - shape.outputs;
-  shape.tableau = tableau(shape.method);
+  shape.tableau = tableau_sizes(shape.method);
   return shape;
 }
 

@@ -1,57 +1,81 @@
 // Reverses any number of steps in a fixed amount of memory.
 //
-// Level l of the tape holds the states before the latest `radix` steps whose index is a multiple of
-// radix^l. When level 0 runs out, the steps are replayed from the nearest state above it. So
-// radix^levels steps take radix * levels states, and each step is taken at most `levels` times.
+// Level 0 of the tape holds the states before the latest `recent` steps. Each level l above it
+// holds the latest `radix` of those whose index is a multiple of recent * radix^(l - 1). When level
+// 0 runs out, the steps are replayed from the nearest state above it. So each step is taken at most
+// once for each level, and each level covers `radix` times as many steps as the one below.
 #pragma once
 
 #include "../lane.h"
 
 namespace tk {
 
-struct Checkpoints {
-  int radix, levels;
-  Index spare_rows;  // after the checkpoints, for the kernel's own use
-
-  TK_FN constexpr Index rows(Index state_rows) const { return Index{radix} * levels * state_rows; }
+// Reversing a step may need only the first of the rows that taking it does. Level 0 keeps those.
+struct StateRows {
+  int to_reverse, to_advance;
 };
 
-// `advance(i)` takes `state` through step i and returns whether another step follows. `reverse(i)`
-// is called for each step from the last to the first, with `state` as it was before that step.
+struct Checkpoints {
+  unsigned recent, radix;
+  int levels;
+  Index spare_rows;  // after the checkpoints, for the kernel's own use
+
+  // Where a slot of a level above 0 starts.
+  TK_FN constexpr Index place(const StateRows& state, int level, unsigned slot) const {
+    return Index{recent} * state.to_reverse + (Index{level - 1} * radix + slot) * state.to_advance;
+  }
+  TK_FN constexpr Index rows(const StateRows& state) const { return place(state, levels, 0); }
+};
+
+// A launch on a GPU must end soon, so a long solve is cut into legs: the steps from `first` up to
+// `last`. On the CPU one leg is the whole solve.
+struct Leg {
+  Index first, last;
+};
+
+enum class Sweep { kGoOn, kTurn, kAbandon };
+
+// `advance(i)` takes `state` through step i and says what follows. `reverse(i)` is called for each
+// step from the last to the first, with `state` as it was before that step. Returns whether it was.
 template <class Lane, class Value, class Advance, class Reverse>
-TK_LANE_FN void reverse_steps(Lane& lane, const Checkpoints& tape, Value* state, int rows,
-                              Index most_steps, Advance advance, Reverse reverse) {
-  const Index radix = tape.radix;
-  const auto restore = [&](int level, Index slot) TK_LAMBDA {
-    TK_UNROLL for (int i = 0; i < rows; ++i) state[i] =
-        lane.tape((level * radix + slot) * rows + i);
-  };
-  const auto keep = [&](Index step) TK_LAMBDA {
-    for (int level = 0; level < tape.levels; ++level, step /= radix) {
-      const Index slot = step % radix;
-      TK_UNROLL for (int i = 0; i < rows; ++i) lane.tape((level * radix + slot) * rows + i) =
-          state[i];
-      if (slot != 0) break;
+TK_LANE_FN bool reverse_steps(Lane& lane, const Checkpoints& tape, Value* state,
+                              const StateRows& rows, Index most_steps, Advance advance,
+                              Reverse reverse) {
+  const unsigned recent = tape.recent, radix = tape.radix;
+  const auto keep = [&](unsigned step) TK_LAMBDA {
+    unsigned slot = step % recent;
+    TK_UNROLL for (int i = 0; i < rows.to_reverse; ++i)
+        lane.tape(Index{slot} * rows.to_reverse + i) = state[i];
+    for (int level = 1; level < tape.levels && slot == 0; ++level) {
+      slot = (step /= level == 1 ? recent : radix) % radix;
+      TK_UNROLL for (int i = 0; i < rows.to_advance; ++i)
+          lane.tape(tape.place(rows, level, slot) + i) = state[i];
     }
   };
-  Index step = 0, target = most_steps - 1;
-  while (target >= 0) {
-    for (keep(step); step < target && advance(step); keep(++step))
-      if (lane.interrupted()) return;
-    for (Index slot = step % radix; slot >= 0; --slot, --step) {
-      if (lane.interrupted()) return;
-      restore(0, slot);
+  unsigned step = 0;
+  for (Index left = most_steps; left > 0;) {
+    for (keep(step); step + 1 < left; keep(++step)) {
+      const Sweep next = advance(step);
+      if (next == Sweep::kAbandon || lane.interrupted()) return false;
+      if (next == Sweep::kTurn) break;
+    }
+    const unsigned first = step - step % recent;
+    for (++step; step > first;) {
+      if (lane.interrupted()) return false;
+      const Index kept = Index{--step - first} * rows.to_reverse;
+      TK_UNROLL for (int i = rows.to_reverse - 1; i >= 0; --i) state[i] = lane.tape(kept + i);
       reverse(step);
       if constexpr (Lane::kScarceRows) lane.count_step();
     }
-    target = step;
-    if (target < 0) return;
+    if ((left = first) == 0) break;
     int level = 1;
-    Index span = radix;
-    for (; (target + 1) / span % radix == 0; span *= radix) ++level;
-    step = target + 1 - span;
-    restore(level, step / span % radix);
+    unsigned span = recent;
+    for (; first / span % radix == 0; span *= radix) ++level;
+    step = first - span;
+    TK_UNROLL for (int i = 0; i < rows.to_advance; ++i) state[i] =
+        lane.tape(tape.place(rows, level, step / span % radix) + i);
   }
+  return true;
 }
 
 }  // namespace tk

@@ -82,9 +82,8 @@ class Clock {
       if (everywhere(index < Value(0))) break;
       state_[kNextIndex] += choose(due, Value(1), Value(0));
       lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
-        const Index next = static_cast<Index>(lane.at(index, slot)) + 1;
-        if (next > 0)
-          set_time(lane, slot, state_ + kNext, offset(lesser(next, problem_.intervals), sample));
+        const Index next = static_cast<Index>(lane.at(state_[kNextIndex], slot));
+        set_time(lane, slot, state_ + kNext, offset(lesser(next, problem_.intervals), sample));
       });
       output(index, choose(due & (Value(0) < taken), ahead / taken, Value(0)));
     }
@@ -102,6 +101,17 @@ class Clock {
     const double beyond = elapsed(lane, slot) - offset(output, sample);
     const bool between = output < problem_.intervals && beyond > 0;
     return time(output, sample) + (between ? lane.at(direction_, slot) * beyond : 0);
+  }
+
+  // Whether a sample's times are finite, and all rise or all fall.
+  TK_LANE_FN bool in_order(Index sample) const {
+    const double whole = time(problem_.intervals, sample) - time(0, sample);
+    bool ordered = whole - whole == 0;
+    for (Index i = 0; i < problem_.intervals; ++i) {
+      const double gap = time(i + 1, sample) - time(i, sample);
+      ordered &= (whole < 0 ? -gap : gap) >= 0;
+    }
+    return ordered;
   }
 
   TK_LANE_FN double span(Index sample) const { return offset(problem_.intervals, sample); }

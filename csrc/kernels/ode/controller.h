@@ -7,24 +7,17 @@
 namespace tk {
 
 // Not an enum, because a lane holds them as floating-point values.
-constexpr int kSolved = 0, kBlewUp = 1, kStiff = 2, kTooManySteps = 3, kRunning = 4;
+constexpr int kSolved = 0, kBlewUp = 1, kStiff = 2, kTooManySteps = 3, kBadTimes = 4, kRunning = 5;
 
 struct Tolerances {
   double relative, absolute;
   Index max_steps;
 };
 
-// The rows of the state after the clock's. Then come y and the slope at y.
-enum ControlRow : int {
-  kStatus = kClockRows,
-  kProposal,
-  kLongest,
-  kOverflows,
-  kStiffness,
-  kControlRows
-};
+// After the clock's rows, the state has y, the slope at y, and then these.
+enum ControlRow : int { kStatus, kProposal, kLongest, kOverflows, kStiffness, kControlRows };
 
-TK_FN constexpr int adaptive_rows(int states) { return kControlRows + 2 * states; }
+TK_FN constexpr int adaptive_rows(int states) { return kClockRows + 2 * states + kControlRows; }
 
 template <class Lane>
 class Controller {
@@ -32,18 +25,22 @@ class Controller {
   using Value = typename Lane::Value;
 
  public:
-  TK_LANE_FN Controller(const Clock<Lane>& clock, const Tolerances& tolerances, Value* state)
-      : clock_(clock), tolerances_(tolerances), state_(state) {}
+  TK_LANE_FN Controller(Lane& lane, const Clock<Lane>& clock, const Tolerances& tolerances,
+                        Value* state)
+      : clock_(clock),
+        tolerances_(tolerances),
+        y_(state + kClockRows),
+        rows_(y_ + 2 * lane.shape().states) {}
 
   // Fills the whole state.
   TK_LANE_FN void start(Lane& lane, const Problem& problem) const {
     TK_SHAPE;
     TK_ROWS(inputs, shape.drives * kCubicTerms);
-    Value *y = state_ + kControlRows, *slope = y + shape.states;
-    zero_rows(state_, adaptive_rows(shape.states));
+    Value *y = y_, *slope = y + shape.states;
+    zero_rows(y, 2 * shape.states + kControlRows);
     clock_.start(lane);
     lane.load(problem.y0, 0, y, shape.states);
-    state_[kStatus] = choose(clock_.finished(), Value(kSolved), Value(kRunning));
+    rows_[kStatus] = choose(clock_.finished(), Value(kSolved), Value(kRunning));
     if (problem.intervals == 0) return;
     TK_IF(shape.drives > 0) lane.load(problem.inputs, 0, inputs, shape.drives * kCubicTerms);
     Value rate = first_slope(lane, y, inputs, slope);
@@ -53,20 +50,22 @@ class Controller {
       speed = greater(speed, magnitude(slope[i]) / allowed_error(magnitude(y[i])));
     }
     lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
+      if (!clock_.in_order(sample)) lane.at(rows_[kStatus], slot) = kBadTimes;
       const double span = clock_.span(sample);
       const double guess = 0.01 * lane.at(size, slot) / lane.at(speed, slot);
       const double longest = longest_step(span, lane.at(speed, slot), lane.at(rate, slot));
-      lane.at(state_[kLongest], slot) = static_cast<Real>(longest);
-      lane.at(state_[kProposal], slot) =
+      lane.at(rows_[kLongest], slot) = static_cast<Real>(longest);
+      lane.at(rows_[kProposal], slot) =
           static_cast<Real>(lesser(guess > 1e-30 ? lesser(guess, span) : 1e-6 * span, longest));
     });
   }
 
-  TK_LANE_FN auto running() const { return state_[kStatus] == Value(kRunning); }
-  TK_LANE_FN bool all_stopped() const { return everywhere(state_[kStatus] != Value(kRunning)); }
+  TK_LANE_FN Value& status() const { return rows_[kStatus]; }
+  TK_LANE_FN auto running() const { return rows_[kStatus] == Value(kRunning); }
+  TK_LANE_FN bool all_stopped() const { return everywhere(rows_[kStatus] != Value(kRunning)); }
 
   TK_LANE_FN Value next_size(Lane& lane) const {
-    return choose(running(), lesser(state_[kProposal], clock_.room(lane)), Value(0));
+    return choose(running(), lesser(rows_[kProposal], clock_.room(lane)), Value(0));
   }
 
   // The size where the step is accepted, and -1 elsewhere.
@@ -82,11 +81,10 @@ class Controller {
   // The mean square of the estimates over what is allowed; NaN if the step overflowed.
   TK_LANE_FN Value squared_error(Lane& lane, const Value* estimates, const Value* end) const {
     TK_SHAPE;
-    const Value* y = state_ + kControlRows;
     Value sum(0);
     TK_UNROLL for (int i = 0; i < shape.states; ++i) {
       const Value ratio = (estimates[i] + end[i] * Value(0)) /
-                          allowed_error(greater(magnitude(y[i]), magnitude(end[i])));
+                          allowed_error(greater(magnitude(y_[i]), magnitude(end[i])));
       sum += ratio * ratio;
     }
     return sum * Value(Real(1) / static_cast<Real>(shape.states));
@@ -98,27 +96,27 @@ class Controller {
                          const Method& method, const Value* k) const {
     const auto finite = error == error;
     // A step that was cut short says nothing against the size that was proposed.
-    const auto cut_short = (size < state_[kProposal]) & (error <= Value(1));
+    const auto cut_short = (size < rows_[kProposal]) & (error <= Value(1));
     const Value proposal = size * choose(finite, growth(lane, error), Value(Real(0.2)));
-    state_[kProposal] =
-        lesser(greater(proposal, choose(cut_short, state_[kProposal], Value(0))), state_[kLongest]);
-    state_[kOverflows] =
-        greater(state_[kOverflows] + choose(finite, Value(-1), Value(kOverflowCost)), Value(0));
+    rows_[kProposal] =
+        lesser(greater(proposal, choose(cut_short, rows_[kProposal], Value(0))), rows_[kLongest]);
+    rows_[kOverflows] =
+        greater(rows_[kOverflows] + choose(finite, Value(-1), Value(kOverflowCost)), Value(0));
 
-    Value status = choose((Value(kClockResolution) * clock_.elapsed() < state_[kProposal]) &
-                              (state_[kOverflows] <= Value(kOverflowLimit)),
+    Value status = choose((Value(kClockResolution) * clock_.elapsed() < rows_[kProposal]) &
+                              (rows_[kOverflows] <= Value(kOverflowLimit)),
                           Value(kRunning), Value(kBlewUp));
     const Index steps_left = tolerances_.max_steps - round - 1;
     if (round % kStiffPeriod == kStiffPeriod - 1 || steps_left == 0) {
       const Value sign = choose(method.near_stability_limit(lane, k), Value(2), Value(-1));
-      state_[kStiffness] = greater(state_[kStiffness] + sign, Value(0));
-      const Value reach = Value(static_cast<Real>(4 * steps_left)) * state_[kProposal];
-      const auto stiff = (Value(kStiffLimit) < state_[kStiffness]) & (reach < clock_.remaining());
+      rows_[kStiffness] = greater(rows_[kStiffness] + sign, Value(0));
+      const Value reach = Value(static_cast<Real>(4 * steps_left)) * rows_[kProposal];
+      const auto stiff = (Value(kStiffLimit) < rows_[kStiffness]) & (reach < clock_.remaining());
       status = choose(status == Value(kBlewUp), status,
                       choose(stiff, Value(kStiff), Value(steps_left ? kRunning : kTooManySteps)));
     }
-    state_[kStatus] =
-        choose(running(), choose(clock_.finished(), Value(kSolved), status), state_[kStatus]);
+    rows_[kStatus] =
+        choose(running(), choose(clock_.finished(), Value(kSolved), status), rows_[kStatus]);
   }
 
  private:
@@ -128,11 +126,11 @@ class Controller {
   static constexpr int kOverflowCost = 8, kOverflowLimit = 400;
   static constexpr int kStiffPeriod = 8, kStiffLimit = 125;
 
-  // About 0.9 error^(-1 / (2 order + 2)), between 0.2 and 10. A power has no SIMD form, so this
-  // takes e^x as (1 + x / 8)^8.
+  // A little gentler than 0.9 error^(-1 / (2 order + 2)), between 0.2 and 10. A power has no SIMD
+  // form, so this takes e^x as (1 + x / 8)^8.
   static TK_LANE_FN Value growth(Lane& lane, const Value& error) {
     TK_SHAPE;
-    const Real slope = Real(-0.693 / 16) / static_cast<Real>(shape.tableau.embedded_order + 1);
+    const Real slope = Real(-0.65 / 16) / static_cast<Real>(shape.tableau.estimate_order() + 1);
     Value factor = Value(Real(0.9869)) + Value(slope) * rough_log2(error);
     factor = lesser(greater(factor, Value(Real(0.8178))), Value(Real(1.3335)));
     TK_UNROLL for (int i = 0; i < 3; ++i) factor = factor * factor;
@@ -174,7 +172,7 @@ class Controller {
 
   const Clock<Lane>& clock_;
   const Tolerances& tolerances_;
-  Value* const state_;
+  Value *const y_, *const rows_;
 };
 
 }  // namespace tk

@@ -21,26 +21,29 @@ class FixedSteps {
 
   TK_LANE_FN void advance(Lane& lane, Index index, Value* y) {
     TK_SHAPE;
-    TK_ROWS(k, shape.tableau.stages * shape.states);
+    TK_ROWS(k, Rk::work_rows(shape));
     seek(lane, index);
     Rk{}.slopes(lane, 0, shape.tableau.stages, y, step_, k);
     Rk::combine(lane, shape.tableau.stages, y, step_.h, k, y);
   }
 
-  // Leaves the start's cotangent in gy, which must come in zero. `seed(time, state)` adds the
-  // cotangent of the state at times[time] to gy; it gets that state only if kSeedReadsState.
+  // Leaves the start's cotangent in gy, which comes in as that of the leg's end. `seed(time,
+  // state)` adds the cotangent of the state at times[time] to gy; it gets that state only if
+  // kSeedReadsState.
   template <bool kSeedReadsState, class Seed>
-  TK_LANE_FN void backpropagate(Lane& lane, const Checkpoints& tape, Value* gy, Seed seed) {
+  TK_LANE_FN void backpropagate(Lane& lane, const Leg& leg, const Checkpoints& tape, Value* gy,
+                                Seed seed) {
     TK_SHAPE;
     TK_ROWS(y, shape.states);
     lane.load(problem_.y0, 0, y, shape.states);
-    const auto forward = [&](Index index) TK_LAMBDA {
-      advance(lane, index, y);
-      return true;
+    const auto forward = [&](Index into_leg) TK_LAMBDA {
+      advance(lane, leg.first + into_leg, y);
+      return Sweep::kGoOn;
     };
-    const auto reverse = [&](Index index) TK_LAMBDA {
-      TK_ROWS(k, shape.tableau.stages * shape.states);
-      TK_ROWS(gk, shape.tableau.stages * shape.states);
+    const auto reverse = [&](Index into_leg) TK_LAMBDA {
+      const Index index = leg.first + into_leg;
+      TK_ROWS(k, Rk::work_rows(shape));
+      TK_ROWS(gk, Rk::work_rows(shape));
       TK_ROWS(end, shape.states);
       const int stages = shape.tableau.stages;
       seek(lane, index);
@@ -54,7 +57,8 @@ class FixedSteps {
       Rk::reverse_slopes(lane, 0, stages, y, step_, k, gk, gy,
                          index > 0 || (shape.wanted & kWantsInput));
     };
-    reverse_steps(lane, tape, y, shape.states, problem_.intervals * substeps_, forward, reverse);
+    reverse_steps(lane, tape, y, {shape.states, shape.states}, leg.last - leg.first, forward,
+                  reverse);
   }
 
  private:
@@ -91,9 +95,10 @@ class FixedSteps {
 struct FixedSolve {
   static constexpr bool kGradients = false;
   struct Args {
-    Problem problem;
+    Problem problem;  // its y0 is the leg's start
     Index substeps;
-    View y;
+    Leg leg;
+    View y, end;  // either may be absent
   };
 
   template <class Lane>
@@ -103,14 +108,16 @@ struct FixedSolve {
     TK_ROWS(inputs, shape.drives * kCubicTerms);
     FixedSteps<Lane> steps(args.problem, args.substeps, inputs);
     lane.load(args.problem.y0, 0, y, shape.states);
-    lane.store(args.y, 0, y, shape.states);
-    for (Index time = 1, index = 0; time <= args.problem.intervals; ++time) {
-      for (; index < time * args.substeps; ++index) {
+    Index index = args.leg.first;
+    for (Index time = index == 0 ? 0 : index / args.substeps + 1;; ++time) {
+      for (const Index stop = lesser(time * args.substeps, args.leg.last); index < stop; ++index) {
         if (lane.interrupted()) return;
         steps.advance(lane, index, y);
       }
-      lane.store(args.y, time, y, shape.states);
+      if (index < time * args.substeps) break;
+      if (args.y.data) lane.store(args.y, time, y, shape.states);
     }
+    if (args.end.data) lane.store(args.end, 0, y, shape.states);
   }
 };
 
@@ -126,10 +133,11 @@ TK_LANE_FN void add_cotangent(Lane& lane, const View& cotangents, Index time, Va
 struct FixedBackward {
   static constexpr bool kGradients = true;
   struct Args {
-    Problem problem;
+    Problem problem;  // its y0 is the leg's start
     Index substeps;
+    Leg leg;
     Checkpoints tape;
-    View gy, gy0;
+    View gy, gend, gy0;  // gend is what the later legs owe this one's end, if there are any
   };
 
   template <class Lane>
@@ -139,11 +147,12 @@ struct FixedBackward {
     TK_ROWS(inputs, shape.drives * kCubicTerms);
     FixedSteps<Lane> steps(args.problem, args.substeps, inputs);
     zero_rows(gy, shape.states);
-    steps.template backpropagate<false>(lane, args.tape, gy,
+    if (args.gend.data) add_cotangent(lane, args.gend, 0, gy);
+    steps.template backpropagate<false>(lane, args.leg, args.tape, gy,
                                         [&](Index time, const typename Lane::Value*)
                                             TK_LAMBDA { add_cotangent(lane, args.gy, time, gy); });
     if (!(shape.wanted & kWantsInput)) return;
-    add_cotangent(lane, args.gy, 0, gy);
+    if (args.leg.first == 0) add_cotangent(lane, args.gy, 0, gy);
     lane.store(args.gy0, 0, gy, shape.states);
   }
 };
@@ -171,7 +180,8 @@ struct WindowLoss {
       TK_UNROLL for (int i = 0; i < shape.states; ++i) gy[i] += error.derivative(lane, i, y[i]);
       error.finish(lane);
     };
-    steps.template backpropagate<true>(lane, args.tape, gy, seed);
+    steps.template backpropagate<true>(lane, {0, args.problem.intervals * args.substeps}, args.tape,
+                                       gy, seed);
   }
 };
 

@@ -67,7 +67,7 @@ constexpr bool has_stated_orders(const Tableau& tableau) {
   const OrderConditions conditions(tableau);
   const double* const b = tableau.a[tableau.stages];
   bool holds = conditions.order(b) == tableau.order;
-  for (int i = 0; i < tableau.stages + tableau.adaptive(); ++i) {
+  for (int i = 0; i < tableau.stages + tableau.adaptive() + tableau.dense_stages; ++i) {
     double sum = 0;
     for (int j = 0; j < i; ++j) sum += tableau.a[i][j];
     holds = holds && OrderConditions::near(sum, tableau.c[i]);
@@ -75,18 +75,19 @@ constexpr bool has_stated_orders(const Tableau& tableau) {
   if (!tableau.adaptive()) return holds;
 
   double weights[kMaxSlopes] = {};
-  for (int i = 0; i < kMaxSlopes; ++i) weights[i] = b[i] - tableau.error[i];
-  holds = holds && conditions.order(weights) == tableau.embedded_order;
-  // Polynomials that vanish at 0 and agree at as many more points as their degree are the same.
-  for (int point = 1; point <= kDenseDegree; ++point) {
-    const double fraction = static_cast<double>(point) / kDenseDegree;
+  for (int which = 0; which < 2 && tableau.error_orders[which]; ++which) {
+    for (int i = 0; i < kMaxSlopes; ++i) weights[i] = b[i] - tableau.errors[which][i];
+    holds = holds && conditions.order(weights) == tableau.error_orders[which];
+  }
+  // The dense output is exact at both ends, so this many points between them prove its order.
+  for (int point = 1; point < tableau.dense_order; ++point) {
+    const double fraction = static_cast<double>(point) / tableau.dense_order;
     for (int i = 0; i < kMaxSlopes; ++i) {
       weights[i] = 0;
-      for (int p = kDenseDegree - 1; p >= 0; --p)
-        weights[i] = (weights[i] + tableau.dense[i][p]) * fraction;
-      holds = holds && (point < kDenseDegree || OrderConditions::near(weights[i], b[i]));
+      for (int p = tableau.dense_order - 1; p >= 0; --p)
+        weights[i] = (weights[i] + tableau.dense[i][p]) * (p % 2 ? 1 - fraction : fraction);
     }
-    holds = holds && conditions.order(weights, fraction) >= tableau.embedded_order;
+    holds = holds && conditions.order(weights, fraction) == tableau.dense_order;
   }
   return holds;
 }

@@ -6,7 +6,9 @@
 // as the Jacobian, and one backward pass through the model gives it exactly, along with the slope.
 //
 // w is kept at unit length. A mode that has died out of w can still be driven by a weight, so every
-// step also pushes w a little in a fixed direction that favours no mode.
+// step also pushes w a little in a fixed direction that favours no mode. The states' units may
+// differ by any factor, so each component is pushed, and judged, beside the size that it has lately
+// had.
 //
 // Once a fast mode has died out, the steps hover where w's copy of it neither grows nor decays, and
 // there the pushes could hide a slow growth. So w runs a little faster than time does, which leaves
@@ -69,9 +71,10 @@ struct PerturbedField {
   }
 };
 
-// Its rows of the state are w, Jᵀw, and the sampled inputs where the last step ended.
+// Its rows of the state are w, Jᵀw, the sizes of its components, and the sampled inputs where the
+// last step ended.
 TK_FN constexpr int perturbation_rows(const Shape& shape) {
-  return 2 * shape.states + shape.drives;
+  return 3 * shape.states + shape.drives;
 }
 
 template <class Lane>
@@ -93,6 +96,12 @@ class Perturbation {
         lesser(greater(controller.allowed_error(size) / size, Value(kFinest)), Value(kCoarsest));
   }
 
+  TK_LANE_FN void start(Lane& lane) const {
+    TK_SHAPE;
+    zero_rows(w_, perturbation_rows(shape));
+    TK_UNROLL for (int i = 0; i < shape.states; ++i) recent_size(lane, i) = Value(1);
+  }
+
   // The rate at which this step pushes w. The first push is what gives w its unit length.
   TK_LANE_FN void push(Lane& lane, const Step<Value>& step, const Value* y, const Value* slope,
                        const Value& elapsed, Value* out) const {
@@ -107,7 +116,7 @@ class Perturbation {
     const Real share = Real(1) / static_cast<Real>(shape.states);
     variation = variation * Value(share);
     TK_UNROLL for (int i = 0; i < shape.drives; ++i) {
-      const Value before = w_[2 * shape.states + i], first = step.input(i, Value(0)),
+      const Value before = w_[3 * shape.states + i], first = step.input(i, Value(0)),
                   middle = step.input(i, Value(Real(0.5))), last = step.input(i, Value(1));
       const Value change =
           magnitude(first - before) + magnitude(middle - first) + magnitude(last - middle);
@@ -116,7 +125,8 @@ class Perturbation {
     const Value amount = choose(elapsed == Value(0), Value(root(share)),
                                 tolerance_ + Value(kVariedPush) * variation);
     const Value rate = choose(Value(Real(1e-30)) < magnitude(step.h), amount / step.h, Value(0));
-    TK_UNROLL for (int i = 0; i < shape.states; ++i) out[i] = rate * Value(direction(i));
+    TK_UNROLL for (int i = 0; i < shape.states; ++i) out[i] =
+        rate * Value(direction(i)) * recent_size(lane, i);
   }
 
   // w and its slope at the start of a step.
@@ -126,11 +136,25 @@ class Perturbation {
     TK_UNROLL for (int i = 0; i < shape.states; ++i) slope[i] = w_[shape.states + i] + push[i];
   }
 
+  // Of an error estimate, beside all of w or, for a component that is far smaller, beside that.
+  TK_LANE_FN Value squared_size(Lane& lane, const Value* estimates, const Value* end) const {
+    TK_SHAPE;
+    const Value whole = root(greater(squared_length(lane, end), Value(1)));
+    const Value room(3 * root(static_cast<Real>(shape.states)));
+    Value sum(0);
+    TK_UNROLL for (int i = 0; i < shape.states; ++i) {
+      const Value own = room * greater(recent_size(lane, i), magnitude(end[i]));
+      const Value ratio = (estimates[i] + whole * Value(0)) / lesser(whole, own);
+      sum += ratio * ratio;
+    }
+    return sum;
+  }
+
   // The step's squared error over what is allowed, given that of y alone. A perturbation varies
   // more quickly than a solution, so it may err five times as much where y shows the same modes.
   // Its haste doubles the estimates.
-  TK_LANE_FN Value squared_error(Lane& lane, const Value* estimates, const Value& of_y) const {
-    const Value of_w = squared_length(lane, estimates) / (Value(4) * tolerance_ * tolerance_);
+  TK_LANE_FN Value squared_error(const Value& squared_estimate, const Value& of_y) const {
+    const Value of_w = squared_estimate / (Value(4) * tolerance_ * tolerance_);
     const auto hidden = Value(kHidden) * of_y < of_w;
     // `greater` passes on only its first argument's NaN.
     return choose(of_y == of_y, greater(choose(hidden, of_w, Value(Real(0.04)) * of_w), of_y),
@@ -143,18 +167,22 @@ class Perturbation {
                          const Value* end, const Value* slope) const {
     TK_SHAPE;
     const Value scale = Value(-1) / root(squared_length(lane, end) + Value(Real(1e-30)));
+    const Value shrunk = lesser(magnitude(scale), Value(1));
     TK_UNROLL for (int i = 0; i < shape.states; ++i) {
       w_[i] = choose(moved, scale * end[i], w_[i]);
+      Value& size = recent_size(lane, i);
+      size =
+          choose(moved, greater(greater(shrunk * size, Value(kSmallest)), magnitude(w_[i])), size);
       w_[shape.states + i] = choose(moved, scale * (slope[i] - push[i]), w_[shape.states + i]);
     }
-    TK_UNROLL for (int i = 0; i < shape.drives; ++i) w_[2 * shape.states + i] =
-        choose(moved, step.input(i, Value(1)), w_[2 * shape.states + i]);
+    TK_UNROLL for (int i = 0; i < shape.drives; ++i) w_[3 * shape.states + i] =
+        choose(moved, step.input(i, Value(1)), w_[3 * shape.states + i]);
   }
 
  private:
   static constexpr Real kFinest = static_cast<Real>(sizeof(Real) == 4 ? 1e-7 : 1e-15);
   static constexpr Real kCoarsest = Real(1e-3);
-  static constexpr Real kHidden = 10000;
+  static constexpr Real kHidden = 10000, kSmallest = Real(1e-20);
   static constexpr Real kVariedPush = Real(0.01);
 
   // Between 0.5 and 1 in size, in an order and with signs that follow no pattern.
@@ -170,6 +198,11 @@ class Perturbation {
     Value sum(0);
     TK_UNROLL for (int i = 0; i < shape.states; ++i) sum += rows[i] * rows[i];
     return sum;
+  }
+
+  TK_LANE_FN Value& recent_size(Lane& lane, int i) const {
+    TK_SHAPE;
+    return w_[2 * shape.states + i];
   }
 
   const Controller<Lane>& controller_;

@@ -11,7 +11,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tuckerops.ops.methods import BLEW_UP, RUNNING, SOLVED, STIFF, TOO_MANY_STEPS, Tableau
+from tuckerops.ops.methods import (
+    BAD_TIMES,
+    BLEW_UP,
+    RUNNING,
+    SOLVED,
+    STIFF,
+    TOO_MANY_STEPS,
+    Tableau,
+)
 from tuckerops.ops.reference.fixed import Field, InitialValueProblem, Step, advance, weighted
 from tuckerops.ops.reference.perturbation import Perturbation
 from tuckerops.ops.torch_private import any_mapped
@@ -77,6 +85,9 @@ def solve(
     differentiated: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`constant_field(dtype)` is the problem's field in that dtype, with its weights detached."""
+    ordered = in_order(problem.t).expand(problem.y0.shape[0])
+    start = problem.t[0].detach()
+    problem = problem._replace(t=torch.where(in_order(problem.t), problem.t, 0))
     clock = _Clock(problem)
     if clock.times.shape[1] == 1:
         status = torch.zeros_like(clock.times[:, 0], dtype=torch.int32)
@@ -91,7 +102,17 @@ def solve(
     reached = torch.where(
         status == SOLVED, times[:, -1:], times[:, :1] + clock.direction * path.elapsed[:, -1:]
     )
-    return y.transpose(0, 1).contiguous(), status[:, 0].int(), reached[:, 0]
+    y = torch.cat(
+        [y[None, :, 0], torch.where(ordered[:, None], y[:, 1:].transpose(0, 1), torch.nan)]
+    )
+    status = torch.where(ordered, status[:, 0], BAD_TIMES).int()
+    return y, status, torch.where(ordered, reached[:, 0], start)
+
+
+def in_order(t: Tensor) -> Tensor:
+    """Whether the times [T, ...] of each trajectory are finite, and all rise or all fall."""
+    gaps = t.detach().diff(dim=0)
+    return ((gaps >= 0).all(dim=0) | (gaps <= 0).all(dim=0)) & gaps.isfinite().all(dim=0)
 
 
 def _choose_steps(
@@ -101,7 +122,7 @@ def _choose_steps(
     perturbation: Perturbation | None,
 ) -> tuple[_Position, Tensor]:
     """The position after each round, and the status [B, 1]."""
-    clock, y = _Clock(problem), problem.y0
+    clock, y, states = _Clock(problem), problem.y0, problem.y0.shape[1]
     end = clock.fixed[:, -1:]
     overflows = stiffness = torch.zeros_like(end)
     path = [here := _Position(overflows, overflows.long(), overflows.long())]
@@ -115,26 +136,27 @@ def _choose_steps(
         there = _Position(target, here.stops + (target >= stop), here.steps + 1)
         size, step = target - here.elapsed, clock.step(here, there)
         if perturbation is None:
-            after, slopes = advance(problem.field, tableau, y, step, end_slope=True)
+            after, slopes = advance(problem.field, tableau, y, step, extra=1)
         else:
             after, slopes = perturbation.advance(tableau, y, slope, step, here.elapsed == 0)
-        estimate = step.h * weighted(tableau.error, slopes)
-        both, after = after, after[:, : y.shape[1]]
+        estimates = [step.h * weighted(weights, slopes) for weights in tableau.errors]
+        both, after = after, after[:, :states]
         allowed = tolerances.allowed(torch.maximum(y.abs(), after.abs()))
-        error = ((estimate[:, : y.shape[1]] + 0 * after) / allowed).square().mean(1, keepdim=True)
+        error = _squared_error([(e[:, :states] + 0 * after) / allowed for e in estimates]) / states
         if perturbation is not None:
-            error = perturbation.squared_error(estimate, error)
+            of_w = _squared_error([perturbation.relative(each, both) for each in estimates])
+            error = perturbation.squared_error(of_w, error)
 
         accepted, finite = running & (error <= 1), ~error.isnan()
         y = torch.where(accepted, after, y)
         here = _Position(*(torch.where(accepted, *pair) for pair in zip(there, here, strict=True)))
         if perturbation is not None:
-            slope = torch.where(accepted, slopes[-1][:, : y.shape[1]], slope)
+            slope = torch.where(accepted, slopes[-1][:, :states], slope)
             perturbation.accept(accepted, step, both)
         if any_mapped(accepted) or len(path) == 1:
             path.append(here)
 
-        growth = (0.9 * error ** (-0.5 / (tableau.embedded_order + 1))).clamp(0.2, 10)
+        growth = (0.9 * error ** (-0.47 / (tableau.estimate_order + 1))).clamp(0.2, 10)
         cut_short = accepted & (size < 0.999 * proposal)
         proposal = torch.maximum(
             size * torch.where(finite, growth, 0.2), torch.where(cut_short, proposal, 0)
@@ -181,9 +203,19 @@ def _start(
     return slope, torch.minimum(first, longest), longest
 
 
+def _squared_error(estimates: list[Tensor]) -> Tensor:
+    """From one or two estimates [B, S] of it. See `RungeKutta::squared_error` in the kernels."""
+    fine, *coarse = (each.square().sum(dim=1, keepdim=True) for each in estimates)
+    if not coarse:
+        return fine
+    both = fine + 0.01 * coarse[0]
+    return torch.where((both > 0) & both.isfinite(), fine * (fine / both), both)
+
+
 def _near_limit(tableau: Tableau, slopes: list[Tensor]) -> Tensor:
     """The last two slopes are taken at the same time, so their difference estimates |hλ|."""
-    point_gap = weighted(tableau.a[-1], slopes) - weighted(tableau.a[-2], slopes)
+    last = tableau.stages
+    point_gap = weighted(tableau.a[last], slopes) - weighted(tableau.a[last - 1], slopes)
     excess = (slopes[-1] - slopes[-2]).square() - 4 * point_gap.square()
     return excess.sum(dim=1, keepdim=True) > 0
 
@@ -199,10 +231,12 @@ def _solution(
         # A trajectory that has stopped may overflow where it stands.
         moves = after.steps > before.steps
         start, step = torch.where(moves, y, 0), clock.step(before, after)
-        end, slopes = advance(problem.field, tableau, start, step, end_slope=dense)
+        end, slopes = advance(
+            problem.field, tableau, start, step, extra=dense * (len(tableau.a) - tableau.stages)
+        )
         if dense:
-            powers = [weighted(column, slopes) for column in zip(*tableau.dense, strict=True)]
-            polynomials.append(torch.stack([y, *powers], dim=1))
+            terms = [weighted(column, slopes) for column in zip(*tableau.dense, strict=True)]
+            polynomials.append(torch.stack([y, *terms], dim=1))
         states.append(y := torch.where(moves, end, y))
     if dense:
         return _dense_output(clock, path, torch.stack(polynomials, dim=1))
@@ -214,7 +248,7 @@ def _solution(
 
 
 def _dense_output(clock: _Clock, path: _Position, polynomials: Tensor) -> Tensor:
-    """From each round's y and mean slope [B, rounds, 1 + degree, S], in powers of its fraction."""
+    """From each round's y and the terms of its mean slope [B, rounds, 1 + degree, S]."""
     # A time belongs to the first round that reaches it, once a step has been accepted.
     reach = torch.where(path.steps[:, 1:] > 0, path.elapsed[:, 1:], -1)
     wanted = clock.fixed + torch.zeros_like(reach[:, :1])  # Under vmap, batched as `reach` is.
@@ -223,7 +257,8 @@ def _dense_output(clock: _Clock, path: _Position, polynomials: Tensor) -> Tensor
     into = torch.where(known, clock.offsets - path.elapsed.gather(1, rounds), 0)
     fraction = torch.where(size > 0, into / torch.where(size > 0, size, 1), 0)
     start, *lower, slope = polynomials.take_along_dim(rounds[:, :, None, None], dim=1).unbind(2)
-    for coefficient in reversed(lower):
-        slope = slope * fraction.to(clock.dtype)[..., None] + coefficient
+    fraction = fraction.to(clock.dtype)[..., None]
+    for power, coefficient in reversed(list(enumerate(lower))):
+        slope = coefficient + (fraction if power % 2 else 1 - fraction) * slope
     y = start + (clock.direction * into).to(clock.dtype)[..., None] * slope
     return torch.where(known[..., None], y, torch.nan)

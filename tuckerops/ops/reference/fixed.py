@@ -48,14 +48,14 @@ def weighted(weights: Sequence[float], slopes: Sequence[Tensor]) -> Tensor:
 
 
 def advance(
-    field: Field, tableau: Tableau, y: Tensor, step: Step, *, end_slope: bool = False
+    field: Field, tableau: Tableau, y: Tensor, step: Step, extra: int = 0
 ) -> tuple[Tensor, list[Tensor]]:
-    """The step's end, and its slopes."""
+    """The step's end, and its slopes, with this many more than the end needs."""
     slopes: list[Tensor] = []
-    for stage, row in enumerate(tableau.a if end_slope else tableau.a[:-1]):
+    for stage, row in enumerate(tableau.a[: tableau.stages + extra]):
         x = y + step.h * weighted(row, slopes) if row else y
         slopes.append(field(step.with_inputs(x, tableau.c[stage])))
-    return y + step.h * weighted(tableau.a[-1], slopes), slopes
+    return y + step.h * weighted(tableau.a[tableau.stages], slopes), slopes
 
 
 def solve(problem: InitialValueProblem, tableau: Tableau, substeps: int) -> Tensor:

@@ -8,23 +8,36 @@ import torch
 from torch import Tensor
 
 from tuckerops.ode.guards import SHORT, Guard
-from tuckerops.ode.inputs import Interpolation, interpolate_inputs
 from tuckerops.ops.architecture import Architecture
 from tuckerops.ops.solvers import TIME_FIRST
 
 
-def flat_problem(
-    architecture: Architecture, y0: Tensor, t: Any, u: Any, interpolation: Interpolation
+def flat_arguments(
+    architecture: Architecture, y0: Tensor, t: Any, u: Any
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """y0 [B, S], t [T] or [T, B], and the interpolated inputs if the model has any."""
+    """y0 [B, S], t [T] or [T, B], and u [T, U] or [T, B, U] if the model has inputs.
+
+    It checks the values of those that are not on a GPU. Reading the others would wait for the GPU,
+    so `check_gpu_values` does that once the solve is under way.
+    """
     shape, states = y0.shape, architecture.out_features
     if not shape or shape[-1] != states:
         raise ValueError(f"y0 must have shape [..., {states}] for this model, got {list(shape)}")
     t = _flat_times(t, y0)
     inputs = architecture.in_features - states
     if u is not None or inputs:
-        u = interpolate_inputs(t, _flat_inputs(u, y0, t.shape[0], inputs), interpolation)
+        u = _flat_inputs(u, y0, t.shape[0], inputs)
     return y0 if len(shape) == 2 else y0.reshape(-1, states), t, u
+
+
+def check_gpu_values(result: Tensor, t: Tensor, u: Tensor | None) -> Tensor:
+    if t.is_cuda:
+        result = check_times(result, t)
+    return _check_inputs(result, u) if u is not None and u.is_cuda else result
+
+
+def check_times(result: Tensor, t: Tensor) -> Tensor:
+    return (_check_times if t.ndim == 1 else _check_grids)(result, t)
 
 
 def _flat_times(t: Any, y0: Tensor) -> Tensor:
@@ -41,7 +54,8 @@ def _flat_times(t: Any, y0: Tensor) -> Tensor:
             f"time; got t {list(shape)} and y0 {list(y0.shape)}."
             + _advice("t", -1, len(shape) > 1 and shape[:-1] == y0.shape[:-1])
         )
-    return _check_times(t, t) if len(shape) == 1 else _check_grids(flat := t.flatten(1), flat)
+    t = t if len(shape) <= 2 else t.flatten(1)
+    return t if t.is_cuda else check_times(t, t)
 
 
 def _flat_inputs(u: Any, y0: Tensor, times: int, inputs: int) -> Tensor:
@@ -63,7 +77,7 @@ def _flat_inputs(u: Any, y0: Tensor, times: int, inputs: int) -> Tensor:
             f"{[times, *batch, inputs]}; got {list(u.shape)}."
             + _advice("u", -2, u.shape == (*batch, times, inputs))
         )
-    u = _check_inputs(u, u)
+    u = u if u.is_cuda else _check_inputs(u, u)
     return u if u.dim() <= 3 else u.flatten(1, -2)
 
 
