@@ -68,7 +68,7 @@ inline Index weight_count(const Shape& shape) {
 }
 
 struct BoundProblem {
-  Problem problem;
+  InitialValueProblem problem;
   Index samples;
 };
 
@@ -78,7 +78,7 @@ inline BoundProblem bind_problem(Call& call, Choices& choices, int64_t method, c
   require(0 <= method && method < kMethods, "there is no method ", method);
   choices.method = static_cast<int>(method);
   const Shape shape = derive(choices);
-  require(shape.drives >= 0, "an ODE needs at least as many inputs as outputs");
+  require(shape.sampled_inputs >= 0, "an ODE needs at least as many inputs as outputs");
   require(y0.dim() == 2, "y0 must be [batch, states]");
   require(t.dim() == 1 || t.dim() == 2, "t must be [times] or [times, batch]");
   const Index samples = y0.size(0), times = t.size(0);
@@ -86,21 +86,22 @@ inline BoundProblem bind_problem(Call& call, Choices& choices, int64_t method, c
   const bool shared = t.dim() == 1;
   const View grid =
       call.view("t", t, 1, shared ? 1 : times, shared ? times : samples, ScalarType::Double);
-  Problem problem{call.rows("y0", y0, samples, shape.states),
-                  {grid.data, shared ? grid.item : grid.sample, shared ? 0 : grid.item, 0},
-                  {},
-                  times - 1};
-  if (shape.drives > 0) {
+  InitialValueProblem problem{
+      call.rows("y0", y0, samples, shape.states),
+      {grid.data, shared ? grid.item : grid.sample, shared ? 0 : grid.item, 0},
+      {},
+      times - 1};
+  if (shape.sampled_inputs > 0) {
     require(inputs && inputs->dim() == 4 && (inputs->size(1) == 1 || inputs->size(1) == samples),
-            "inputs must be [times - 1, batch or 1, ", shape.drives, ", 4]");
-    const Index sample = Index{shape.drives} * kCubicTerms, step = sample * inputs->size(1);
+            "inputs must be [times - 1, batch or 1, ", shape.sampled_inputs, ", 4]");
+    const Index sample = Index{shape.sampled_inputs} * kCubicTerms, step = sample * inputs->size(1);
     const void* data = call.input("inputs", *inputs, problem.intervals * step);
     problem.inputs = {const_cast<void*>(data), step, inputs->size(1) == 1 ? 0 : sample, 1};
   }
   return {problem, samples};
 }
 
-inline void check_substeps(const Problem& problem, int64_t substeps) {
+inline void check_substeps(const InitialValueProblem& problem, int64_t substeps) {
   require(1 <= substeps && substeps <= kMaxSteps / greater<Index>(problem.intervals, 1),
           "substeps must be at least 1, and a solve may take at most ", kMaxSteps, " steps");
 }

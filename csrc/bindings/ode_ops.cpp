@@ -14,7 +14,7 @@ struct Solve {
   const Tensors& tensors;
   size_t first_weight;
   BoundModel model;
-  Problem problem;
+  InitialValueProblem problem;
   Index samples;
 
   Solve(const Tensors& given, const Sizes& architecture, int64_t plan, int64_t method)

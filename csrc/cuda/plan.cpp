@@ -54,7 +54,7 @@ Index model_rows(const Shape& shape, bool backward) {
 Index solver_rows(LaneKernel kernel, const Shape& shape) {
   const Index slopes =
       shape.tableau.stages + (is_adaptive(kernel) ? 1 + shape.tableau.dense_stages : 0);
-  const Index step = (slopes + 2) * shape.states + shape.drives * kCubicTerms;
+  const Index step = (slopes + 2) * shape.states + shape.sampled_inputs * kCubicTerms;
   switch (kernel) {
     case LaneKernel::FixedSolve:
       return step + 8;

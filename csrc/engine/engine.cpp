@@ -49,13 +49,14 @@ class Job {
     choose_plan(model_.plan, {x, launch.samples, shape_.wanted != 0, factors, {}, 0, 0});
   }
 
-  void choose_plan(const Problem& problem, double tolerance = 0) {
+  void choose_plan(const InitialValueProblem& problem, double tolerance = 0) {
     // The starts say nothing of sampled inputs, so they cannot choose the expansion's scale.
-    require(shape_.drives == 0 || model_.plan != Plan::kExpand || shape_.kind == kPolynomial,
-            "the expand plan cannot serve a solve with sampled inputs");
+    require(
+        shape_.sampled_inputs == 0 || model_.plan != Plan::kExpand || shape_.kind == kPolynomial,
+        "the expand plan cannot serve a solve with sampled inputs");
     const Use use{problem.y0,    launch.samples,    shape_.wanted != 0, View{},
                   problem.times, problem.intervals, tolerance};
-    choose_plan(shape_.drives == 0 ? model_.plan : Plan::kContract, use);
+    choose_plan(shape_.sampled_inputs == 0 ? model_.plan : Plan::kContract, use);
   }
 
   // The fewest levels of checkpoints that reverse `steps` steps within the device's budget.
@@ -150,7 +151,7 @@ class Job {
   std::optional<Folder> folder_;
 };
 
-double slopes_of(const BoundModel& model, const Problem& problem, Index substeps) {
+double slopes_of(const BoundModel& model, const InitialValueProblem& problem, Index substeps) {
   return static_cast<double>(problem.intervals * substeps) *
          tableau_sizes(model.choices.method).stages;
 }
@@ -264,8 +265,8 @@ void evaluate_backward(const Context& context, const BoundModel& model, const Vi
   job.run({x, gy, gx});
 }
 
-void solve_fixed(const Context& context, const BoundModel& model, const Problem& problem,
-                 Index substeps, const View& y, Index samples) {
+void solve_fixed(const Context& context, const BoundModel& model,
+                 const InitialValueProblem& problem, Index substeps, const View& y, Index samples) {
   Job<FixedSolve> job(context, model, {}, samples, slopes_of(model, problem, substeps));
   job.choose_plan(problem);
   const Index steps = problem.intervals * substeps, length = job.leg_length(steps, 1);
@@ -283,8 +284,9 @@ void solve_fixed(const Context& context, const BoundModel& model, const Problem&
   job.run(args);
 }
 
-void solve_fixed_backward(const Context& context, const BoundModel& model, const Problem& problem,
-                          Index substeps, const View& gy, const View& gy0, Index samples) {
+void solve_fixed_backward(const Context& context, const BoundModel& model,
+                          const InitialValueProblem& problem, Index substeps, const View& gy,
+                          const View& gy0, Index samples) {
   const int states = model.choices.outputs;
   const Index steps = problem.intervals * substeps;
   const double slopes = slopes_of(model, problem, substeps);
@@ -321,9 +323,9 @@ void solve_fixed_backward(const Context& context, const BoundModel& model, const
   }
 }
 
-void solve_adaptive(const Context& context, const BoundModel& model, const Problem& problem,
-                    const Tolerances& tolerances, const View& y, int* status, double* reached,
-                    Index samples) {
+void solve_adaptive(const Context& context, const BoundModel& model,
+                    const InitialValueProblem& problem, const Tolerances& tolerances, const View& y,
+                    int* status, double* reached, Index samples) {
   Job<AdaptiveSolve> job(context, model, {}, samples, kTypicalSlopes);
   job.choose_plan(problem, tolerances.relative);
   // Only by waiting can the host learn whether another leg is needed.
@@ -341,8 +343,9 @@ void solve_adaptive(const Context& context, const BoundModel& model, const Probl
 }
 
 void solve_adaptive_backward(const Context& context, const BoundModel& model,
-                             const Problem& problem, Tolerances tolerances, const double* reached,
-                             const View& gy, const View& gy0, Index samples) {
+                             const InitialValueProblem& problem, Tolerances tolerances,
+                             const double* reached, const View& gy, const View& gy0,
+                             Index samples) {
   constexpr double kPasses = 3 + kBackwardPasses;
   Job<AdaptiveBackward> job(context, model, gy0, samples, kPasses * kTypicalSlopes);
   job.choose_plan(problem, tolerances.relative);

@@ -24,7 +24,7 @@ struct Samples {
 };
 
 struct Windows {
-  Problem problem;
+  InitialValueProblem problem;
   Index substeps;
   View targets, scale;  // step 0 is the first time after the start
   Index count;
@@ -44,15 +44,16 @@ void evaluate(const Context&, const BoundModel&, const View& x, const View& y, I
 void evaluate_backward(const Context&, const BoundModel&, const View& x, const View& gy,
                        const View& gx, Index samples);
 
-void solve_fixed(const Context&, const BoundModel&, const Problem&, Index substeps, const View& y,
-                 Index samples);
-void solve_fixed_backward(const Context&, const BoundModel&, const Problem&, Index substeps,
-                          const View& gy, const View& gy0, Index samples);
+void solve_fixed(const Context&, const BoundModel&, const InitialValueProblem&, Index substeps,
+                 const View& y, Index samples);
+void solve_fixed_backward(const Context&, const BoundModel&, const InitialValueProblem&,
+                          Index substeps, const View& gy, const View& gy0, Index samples);
 
-void solve_adaptive(const Context&, const BoundModel&, const Problem&, const Tolerances&,
-                    const View& y, int* status, double* reached, Index samples);
-void solve_adaptive_backward(const Context&, const BoundModel&, const Problem&, Tolerances,
-                             const double* reached, const View& gy, const View& gy0, Index samples);
+void solve_adaptive(const Context&, const BoundModel&, const InitialValueProblem&,
+                    const Tolerances&, const View& y, int* status, double* reached, Index samples);
+void solve_adaptive_backward(const Context&, const BoundModel&, const InitialValueProblem&,
+                             Tolerances, const double* reached, const View& gy, const View& gy0,
+                             Index samples);
 
 // The targets' squared error and its gradients, in one pass over the samples.
 void sample_loss(const Context&, const BoundModel&, const View& x, const Targets&, const View& gx,

@@ -73,7 +73,7 @@ struct Shape : Choices {
   Level partial[kMaxDegree], product[kMaxDegree];
 
   // ODEs: the integrator's state, and the model's inputs that are sampled rather than integrated.
-  int states, drives;
+  int states, sampled_inputs;
   TableauSizes tableau;
 };
 

@@ -51,14 +51,14 @@ struct Setup {
   }
 
   // Each sample has times of its own.
-  Problem problem(Method method) {
+  InitialValueProblem problem(Method method) {
     model.choices.method = static_cast<int>(method);
     std::vector<double> times((kIntervals + 1) * samples);
     for (Index i = samples; i < std::ssize(times); ++i)
       times[i] = times[i - samples] + run.uniform(0.01, 0.1);
     return {input(derive(model.choices).states),
             {run.array(times), samples, 1, 0},
-            input(shape.drives * kCubicTerms, kIntervals),
+            input(shape.sampled_inputs * kCubicTerms, kIntervals),
             kIntervals};
   }
 };
@@ -136,7 +136,7 @@ Scenario adam(const Case& given, Index substeps) {
 Scenario fixed_solve(const Case& given, Method method, Index substeps) {
   return scenario(std::string("fixed ") + kMethodNames[static_cast<int>(method)], given,
                   [=](Setup& s) {
-                    const Problem problem = s.problem(method);
+                    const InitialValueProblem problem = s.problem(method);
                     const int states = s.shape.states;
                     solve_fixed(s.context, s.model, problem, substeps,
                                 s.output(states, kIntervals + 1), s.samples);
@@ -150,7 +150,7 @@ Scenario fixed_solve(const Case& given, Method method, Index substeps) {
 Scenario adaptive_solve(const Case& given, Method method) {
   return scenario(
       std::string("adaptive ") + kMethodNames[static_cast<int>(method)], given, [=](Setup& s) {
-        const Problem problem = s.problem(method);
+        const InitialValueProblem problem = s.problem(method);
         const int states = s.shape.states;
         const Tolerances tolerances{1e-5, 1e-5, 100'000};
         double* const reached = s.run.array(std::vector<double>(s.samples));
@@ -173,7 +173,7 @@ Scenario sensitivities(const Case& given) {
         s.run.reals({0, 0, outputs - 1, monomials - 1, outputs, 0, 0, monomials});
     const Shape shape = derive(s.model.choices);
     s.model.weights[kDerivatives] = s.run.random(shape.block_size[kDerivatives], -0.4, 0.4);
-    const Problem problem = s.problem(Method::classical_rk4);
+    const InitialValueProblem problem = s.problem(Method::classical_rk4);
     solve_fixed(s.context, s.model, problem, 2, s.output(shape.states, kIntervals + 1), s.samples);
   });
 }

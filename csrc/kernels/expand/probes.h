@@ -21,7 +21,7 @@ struct Use {
   int differentiated;
   View
       factors;  // on the outputs in a sum over the batch: a cotangent or a loss's scale; null for 1
-  View times;   // a solve's, as in Problem; otherwise null
+  View times;   // a solve's, as in InitialValueProblem; otherwise null
   Index intervals;
   double tolerance;  // an adaptive solve's relative one
 };

@@ -51,7 +51,7 @@ TK_FN constexpr Shape derive(const Choices& choices) {
     shape.block_size[kDerivatives] = Index{shape.outputs} * shape.outputs * shape.lower_monomials;
     shape.block_size[kTerms] = 2 * shape.terms;
   }
-  shape.drives = shape.inputs - shape.outputs;
+  shape.sampled_inputs = shape.inputs - shape.outputs;
   shape.tableau = tableau_sizes(shape.method);
   return shape;
 }

@@ -23,7 +23,7 @@ TK_LANE_FN void accept_step(Lane& lane, const Value& taken, const Value* end,
 struct AdaptiveSolve {
   static constexpr bool kGradients = false;
   struct Args {
-    Problem problem;
+    InitialValueProblem problem;
     Tolerances tolerances;
     Leg rounds;
     View resume;  // the state between legs, if there may be several
@@ -67,7 +67,7 @@ struct AdaptiveSolve {
                                const View& solution) {
     using Real = typename Lane::Real;
     TK_SHAPE;
-    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    TK_ROWS(inputs, shape.sampled_inputs * kCubicTerms);
     TK_ROWS(k, Method::work_rows(shape));
     TK_ROWS(end, shape.states);
     TK_ROWS(point, shape.states);
@@ -112,7 +112,7 @@ TK_FN constexpr StateRows adjoint_rows(const Shape& shape) {
 struct AdaptiveBackward {
   static constexpr bool kGradients = true;
   struct Args {
-    Problem problem;
+    InitialValueProblem problem;
     Tolerances tolerances;
     // A lane that finishes within a leg turns there, and reverses it. Any other leaves its state at
     // the leg's `end`, and reverses it in a later launch that is `returning` from the legs beyond.
@@ -223,7 +223,7 @@ struct AdaptiveBackward {
                                   const Perturbation<Lane>& perturbation, Index round, Value* y) {
     using Method = RungeKutta<Lane, PerturbedField<Lane>>;
     TK_SHAPE;
-    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    TK_ROWS(inputs, shape.sampled_inputs * kCubicTerms);
     TK_ROWS(push, shape.states);
     TK_ROWS(both, 2 * shape.states);
     TK_ROWS(k, Method::work_rows(shape));
@@ -256,7 +256,7 @@ struct AdaptiveBackward {
   static TK_LANE_FN void replay(Lane& lane, const Method& method, const Clock<Lane>& clock,
                                 const Value& taken, Value* y) {
     TK_SHAPE;
-    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    TK_ROWS(inputs, shape.sampled_inputs * kCubicTerms);
     TK_ROWS(k, Method::work_rows(shape));
     TK_ROWS(end, shape.states);
     if (everywhere(taken < Value(0))) return;
@@ -273,7 +273,7 @@ struct AdaptiveBackward {
                                       const View& cotangents, Value* gy, Value* gslope) {
     using Real = typename Lane::Real;
     TK_SHAPE;
-    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    TK_ROWS(inputs, shape.sampled_inputs * kCubicTerms);
     TK_ROWS(k, Method::work_rows(shape));
     TK_ROWS(gk, Method::work_rows(shape));
     TK_ROWS(given, shape.states);
@@ -294,7 +294,7 @@ struct AdaptiveBackward {
       method.reverse_dense_output(lane, given, step.h, fraction, gk);
     });
     copy_rows(k, y + shape.states, shape.states);
-    method.reverse(lane, y, step, k, gk, gy, gslope, shape.drives == 0 && round > 0,
+    method.reverse(lane, y, step, k, gk, gy, gslope, shape.sampled_inputs == 0 && round > 0,
                    lane.any(output));
   }
 };

@@ -18,7 +18,8 @@ class Clock {
  public:
   // `last_wanted(sample)` is the index of the last time at which the solution is wanted.
   template <class LastWanted>
-  TK_LANE_FN Clock(Lane& lane, const Problem& problem, Value* state, LastWanted last_wanted)
+  TK_LANE_FN Clock(Lane& lane, const InitialValueProblem& problem, Value* state,
+                   LastWanted last_wanted)
       : problem_(problem), state_(state), direction_(1), last_index_(0) {
     zero_rows(end_, 2);
     lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
@@ -43,15 +44,15 @@ class Clock {
   // A step stops at the last time or, where inputs are sampled, at the next one.
   TK_LANE_FN Value room(Lane& lane) const {
     TK_SHAPE;
-    return shape.drives > 0 ? until(state_ + kNext) : remaining();
+    return shape.sampled_inputs > 0 ? until(state_ + kNext) : remaining();
   }
 
   // The next step, if it has this size. Its inputs are loaded into `inputs`.
   TK_LANE_FN Step<Value> step(Lane& lane, const Value& size, Value* inputs) const {
     TK_SHAPE;
     Step<Value> step{direction_ * size, Value(0), Value(0), inputs};
-    TK_IF(shape.drives > 0) {
-      zero_rows(inputs, shape.drives * kCubicTerms);
+    TK_IF(shape.sampled_inputs > 0) {
+      zero_rows(inputs, shape.sampled_inputs * kCubicTerms);
       Value length = size;
       lane.each_sample([&](int slot, Index sample) TK_LAMBDA {
         const Index interval = static_cast<Index>(lane.at(state_[kNextIndex], slot)) - 1;
@@ -60,8 +61,8 @@ class Clock {
         if (!(span > 0)) return;
         lane.at(step.start, slot) = static_cast<Real>((elapsed(lane, slot) - begin) / span);
         lane.at(step.length, slot) = static_cast<Real>(lane.at(length, slot) / span);
-        TK_UNROLL for (int i = 0; i < shape.drives * kCubicTerms; ++i) lane.at(inputs[i], slot) =
-            problem_.inputs.at<Real>(interval, sample, i);
+        TK_UNROLL for (int i = 0; i < shape.sampled_inputs * kCubicTerms; ++i)
+            lane.at(inputs[i], slot) = problem_.inputs.at<Real>(interval, sample, i);
       });
     }
     return step;
@@ -76,7 +77,7 @@ class Clock {
     const auto arrives = until(stop) <= taken;
     for (Value ahead = until(stop);; ahead = until(state_ + kNext)) {
       auto due = (ahead <= taken) & (state_[kNextIndex] <= last_index_);
-      TK_IF(shape.drives > 0)
+      TK_IF(shape.sampled_inputs > 0)
       due = due & (state_[kNext] == stop[0]) & (state_[kNextLow] == stop[1]);
       Value index = choose(due, state_[kNextIndex], Value(-1));
       if (everywhere(index < Value(0))) break;
@@ -89,7 +90,7 @@ class Clock {
     }
     add_time(state_ + kElapsed, greater(taken, Value(0)));
     // A long step's rounding must not eat into the next interval, which may be short.
-    TK_IF(shape.drives > 0) {
+    TK_IF(shape.sampled_inputs > 0) {
       TK_UNROLL for (int i = 0; i < 2; ++i) state_[kElapsed + i] =
           choose(arrives, stop[i], state_[kElapsed + i]);
     }
@@ -147,7 +148,7 @@ class Clock {
     rows[1] = low - (rows[0] - sum);
   }
 
-  const Problem& problem_;
+  const InitialValueProblem& problem_;
   Value* const state_;
   Value direction_, last_index_, end_[2];
 };

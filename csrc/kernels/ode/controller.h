@@ -33,16 +33,17 @@ class Controller {
         rows_(y_ + 2 * lane.shape().states) {}
 
   // Fills the whole state.
-  TK_LANE_FN void start(Lane& lane, const Problem& problem) const {
+  TK_LANE_FN void start(Lane& lane, const InitialValueProblem& problem) const {
     TK_SHAPE;
-    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    TK_ROWS(inputs, shape.sampled_inputs * kCubicTerms);
     Value *y = y_, *slope = y + shape.states;
     zero_rows(y, 2 * shape.states + kControlRows);
     clock_.start(lane);
     lane.load(problem.y0, 0, y, shape.states);
     rows_[kStatus] = choose(clock_.finished(), Value(kSolved), Value(kRunning));
     if (problem.intervals == 0) return;
-    TK_IF(shape.drives > 0) lane.load(problem.inputs, 0, inputs, shape.drives * kCubicTerms);
+    TK_IF(shape.sampled_inputs > 0)
+    lane.load(problem.inputs, 0, inputs, shape.sampled_inputs * kCubicTerms);
     Value rate = first_slope(lane, y, inputs, slope);
     Value size(0), speed(0);
     TK_UNROLL for (int i = 0; i < shape.states; ++i) {
@@ -145,7 +146,8 @@ class Controller {
     TK_ROWS(nearby, shape.states);
     Value largest(0), change(0);
     TK_UNROLL for (int i = 0; i < shape.states; ++i) largest = greater(largest, magnitude(y[i]));
-    TK_UNROLL for (int i = 0; i < shape.drives; ++i) x[shape.states + i] = inputs[i * kCubicTerms];
+    TK_UNROLL for (int i = 0; i < shape.sampled_inputs; ++i) x[shape.states + i] =
+        inputs[i * kCubicTerms];
     const Value distance =
         Value(Real(1e-3)) * largest +
         Value(static_cast<Real>(lesser(1e5 * tolerances_.absolute, 1e-3)) + 1000 * kSmallest);

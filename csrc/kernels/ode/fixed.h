@@ -13,7 +13,7 @@ class FixedSteps {
   using Rk = RungeKutta<Lane>;
 
  public:
-  TK_LANE_FN FixedSteps(const Problem& problem, Index substeps, Value* inputs)
+  TK_LANE_FN FixedSteps(const InitialValueProblem& problem, Index substeps, Value* inputs)
       : problem_(problem),
         substeps_(substeps),
         inputs_(inputs),
@@ -79,13 +79,13 @@ class FixedSteps {
         lane.each_sample([&](int slot, Index sample)
                              TK_LAMBDA { lane.at(step_.h, slot) = length(sample); });
       }
-      TK_IF(shape.drives > 0)
-      lane.load(problem_.inputs, interval_, inputs_, shape.drives * kCubicTerms);
+      TK_IF(shape.sampled_inputs > 0)
+      lane.load(problem_.inputs, interval_, inputs_, shape.sampled_inputs * kCubicTerms);
     }
     step_.start = Value(static_cast<Real>(index - interval_ * substeps_)) * step_.length;
   }
 
-  const Problem& problem_;
+  const InitialValueProblem& problem_;
   const Index substeps_;
   Value* const inputs_;
   Step<Value> step_;
@@ -95,7 +95,7 @@ class FixedSteps {
 struct FixedSolve {
   static constexpr bool kGradients = false;
   struct Args {
-    Problem problem;  // its y0 is the leg's start
+    InitialValueProblem problem;  // its y0 is the leg's start
     Index substeps;
     Leg leg;
     View y, end;  // either may be absent
@@ -105,7 +105,7 @@ struct FixedSolve {
   static TK_LANE_FN void run(Lane& lane, const Args& args) {
     TK_SHAPE;
     TK_ROWS(y, shape.states);
-    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    TK_ROWS(inputs, shape.sampled_inputs * kCubicTerms);
     FixedSteps<Lane> steps(args.problem, args.substeps, inputs);
     lane.load(args.problem.y0, 0, y, shape.states);
     Index index = args.leg.first;
@@ -133,7 +133,7 @@ TK_LANE_FN void add_cotangent(Lane& lane, const View& cotangents, Index time, Va
 struct FixedBackward {
   static constexpr bool kGradients = true;
   struct Args {
-    Problem problem;  // its y0 is the leg's start
+    InitialValueProblem problem;  // its y0 is the leg's start
     Index substeps;
     Leg leg;
     Checkpoints tape;
@@ -144,7 +144,7 @@ struct FixedBackward {
   static TK_LANE_FN void run(Lane& lane, const Args& args) {
     TK_SHAPE;
     TK_ROWS(gy, shape.states);
-    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    TK_ROWS(inputs, shape.sampled_inputs * kCubicTerms);
     FixedSteps<Lane> steps(args.problem, args.substeps, inputs);
     zero_rows(gy, shape.states);
     if (args.gend.data) add_cotangent(lane, args.gend, 0, gy);
@@ -161,7 +161,7 @@ struct FixedBackward {
 struct WindowLoss {
   static constexpr bool kGradients = true;
   struct Args {
-    Problem problem;
+    InitialValueProblem problem;
     Index substeps;
     Checkpoints tape;
     Targets targets;  // step 0 is the first time after the start
@@ -171,7 +171,7 @@ struct WindowLoss {
   static TK_LANE_FN void run(Lane& lane, const Args& args) {
     TK_SHAPE;
     TK_ROWS(gy, shape.states);
-    TK_ROWS(inputs, shape.drives * kCubicTerms);
+    TK_ROWS(inputs, shape.sampled_inputs * kCubicTerms);
     FixedSteps<Lane> steps(args.problem, args.substeps, inputs);
     zero_rows(gy, shape.states);
     const auto seed = [&](Index time, const typename Lane::Value* y) TK_LAMBDA {

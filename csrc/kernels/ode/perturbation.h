@@ -74,7 +74,7 @@ struct PerturbedField {
 // Its rows of the state are w, Jᵀw, the sizes of its components, and the sampled inputs where the
 // last step ended.
 TK_FN constexpr int perturbation_rows(const Shape& shape) {
-  return 3 * shape.states + shape.drives;
+  return 3 * shape.states + shape.sampled_inputs;
 }
 
 template <class Lane>
@@ -84,8 +84,8 @@ class Perturbation {
 
  public:
   // The accuracy that is asked of y0 as a whole stands for that of the derivative.
-  TK_LANE_FN Perturbation(Lane& lane, const Problem& problem, const Controller<Lane>& controller,
-                          Value* rows)
+  TK_LANE_FN Perturbation(Lane& lane, const InitialValueProblem& problem,
+                          const Controller<Lane>& controller, Value* rows)
       : controller_(controller), w_(rows) {
     TK_SHAPE;
     TK_ROWS(y0, shape.states);
@@ -115,7 +115,7 @@ class Perturbation {
     }
     const Real share = Real(1) / static_cast<Real>(shape.states);
     variation = variation * Value(share);
-    TK_UNROLL for (int i = 0; i < shape.drives; ++i) {
+    TK_UNROLL for (int i = 0; i < shape.sampled_inputs; ++i) {
       const Value before = w_[3 * shape.states + i], first = step.input(i, Value(0)),
                   middle = step.input(i, Value(Real(0.5))), last = step.input(i, Value(1));
       const Value change =
@@ -175,7 +175,7 @@ class Perturbation {
           choose(moved, greater(greater(shrunk * size, Value(kSmallest)), magnitude(w_[i])), size);
       w_[shape.states + i] = choose(moved, scale * (slope[i] - push[i]), w_[shape.states + i]);
     }
-    TK_UNROLL for (int i = 0; i < shape.drives; ++i) w_[3 * shape.states + i] =
+    TK_UNROLL for (int i = 0; i < shape.sampled_inputs; ++i) w_[3 * shape.states + i] =
         choose(moved, step.input(i, Value(1)), w_[3 * shape.states + i]);
   }
 

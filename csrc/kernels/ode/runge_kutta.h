@@ -43,7 +43,7 @@ struct RungeKutta {
   TK_LANE_FN const Value* step(Lane& lane, const Value* y, const Step<Value>& step, Value* k,
                                Value* end) const {
     TK_SHAPE;
-    slopes(lane, shape.drives > 0 ? 0 : 1, shape.tableau.stages + 1, y, step, k);
+    slopes(lane, shape.sampled_inputs > 0 ? 0 : 1, shape.tableau.stages + 1, y, step, k);
     combine(lane, shape.tableau.stages, y, step.h, k, end);
     return k + shape.tableau.stages * Field::size(shape);
   }
@@ -124,14 +124,14 @@ struct RungeKutta {
                           Value* gy, Value* gslope, bool reused, bool output) const {
     TK_SHAPE;
     const int stages = shape.tableau.stages, count = output ? slope_count(shape) : stages + 1;
-    slopes(lane, shape.drives > 0 ? 0 : 1, count - 1, y, step, k);
+    slopes(lane, shape.sampled_inputs > 0 ? 0 : 1, count - 1, y, step, k);
     const auto moved = step.h != Value(0);
     TK_UNROLL for (int i = 0; i < shape.states; ++i) {
       gk[stages * shape.states + i] += choose(moved, gslope[i], Value(0));
       gk[i] += choose(moved, Value(0), gslope[i]);
     }
     reverse_slopes(lane, reused, count, y, step, k, gk, gy, true);
-    TK_IF(shape.drives == 0) copy_rows(gslope, gk, shape.states);
+    TK_IF(shape.sampled_inputs == 0) copy_rows(gslope, gk, shape.states);
   }
 
   // out = y + h Σ a[row][j] k[j]
@@ -146,7 +146,7 @@ struct RungeKutta {
   TK_STAGE void slopes(Lane& lane, int first, int last, const Value* y, const Step<Value>& step,
                        Value* k) const {
     TK_SHAPE;
-    TK_ROWS(x, Field::size(shape) + shape.drives);
+    TK_ROWS(x, Field::size(shape) + shape.sampled_inputs);
     TK_ROWS(latest, kBranches ? Field::size(shape) : 0);
     const int size = Field::size(shape);
     each_index<Lane::kUnrollsStages>(first, last, [&](int stage) TK_LAMBDA {
@@ -239,7 +239,7 @@ struct RungeKutta {
 
   // Steps end at the inputs' samples, where the dense output needs no slopes of its own.
   static TK_FN constexpr int slope_count(const Shape& shape) {
-    const int dense = shape.drives > 0 ? 0 : shape.tableau.dense_stages;
+    const int dense = shape.sampled_inputs > 0 ? 0 : shape.tableau.dense_stages;
     return shape.tableau.stages + shape.tableau.adaptive() + dense;
   }
 
@@ -276,7 +276,7 @@ struct RungeKutta {
                                      const Value* k, Value* x) {
     TK_SHAPE;
     combine(lane, stage, y, step.h, k, x);
-    TK_UNROLL for (int i = 0; i < shape.drives; ++i) x[Field::size(shape) + i] =
+    TK_UNROLL for (int i = 0; i < shape.sampled_inputs; ++i) x[Field::size(shape) + i] =
         step.input(i, Value(static_cast<Real>(table(lane).c[stage])));
   }
 };

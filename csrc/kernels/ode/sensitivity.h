@@ -21,7 +21,7 @@ struct Sensitivity {
     TK_ROWS(jacobian, shape.outputs * shape.outputs);
     const int size = shape.outputs;
     copy_rows(point, x, size);
-    copy_rows(point + size, x + shape.states, shape.drives);
+    copy_rows(point + size, x + shape.states, shape.sampled_inputs);
     Polynomial<Lane>::fill_monomials(lane, point, monomials);
     lane.apply(Polynomial<Lane>::coefficients(shape), monomials, slope);
     lane.apply({size * size, shape.lower_monomials, kDerivatives, 0, kNoBlock, 0}, monomials,

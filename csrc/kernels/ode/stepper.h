@@ -8,7 +8,7 @@ namespace tk {
 constexpr int kCubicTerms = 4;
 
 // What every solver reads.
-struct Problem {
+struct InitialValueProblem {
   View y0;
   View times;   // [time, sample], always double
   View inputs;  // [interval, sample, input * kCubicTerms]: cubics in the interval's fraction
