@@ -11,6 +11,23 @@ namespace {
 
 std::mt19937 generator;
 
+// The CPU, but with solves cut into legs as they are on a GPU, here of a step or two.
+class ShortLegs final : public Backend {
+ public:
+  void run(Host& host, const LaneLaunch& launch) override { cpu::backend().run(host, launch); }
+  void run(Host& host, const TeamLaunch& launch) override { cpu::backend().run(host, launch); }
+  bool serves(int, LaneKernel, Dtype, const Shape&) override { return true; }
+  Costs costs(const Host& host, Dtype dtype) const override {
+    return cpu::backend().costs(host, dtype);
+  }
+  Index rounds_per_launch(Host&, const LaneLaunch& launch) override {
+    return launch.samples % 2 ? 1 : 6;
+  }
+  void read(Host& host, void* to, const void* from, Index bytes) override {
+    cpu::backend().read(host, to, from, bytes);
+  }
+};
+
 int64_t pick(std::initializer_list<int64_t> values) {
   return values.begin()[generator() % values.size()];
 }
@@ -48,7 +65,9 @@ void add_model(std::vector<Scenario>& all, Dtype dtype) {
   all.push_back(quadratic_loss(given));
   all.push_back(adam(given, pick({0, 0, 2})));
   all.push_back(fixed_solve(few, static_cast<Method>(generator() % kMethods), pick({1, 3})));
-  all.push_back(adaptive_solve(few, pick({0, 1}) ? Method::dopri5 : Method::tsit5));
+  all.push_back(adaptive_solve(few, dtype == Dtype::kFloat64 && pick({0, 0, 1}) ? Method::dop853
+                                    : pick({0, 1})                              ? Method::dopri5
+                                                                                : Method::tsit5));
   all.push_back(kind == kPolynomial ? sensitivities(few) : coefficient_pullback(few));
 }
 
@@ -105,5 +124,12 @@ int main() {
     cpu::use_instruction_set(sets[variant]);
     return Target{cpu::backend()};
   };
-  return check(all, sets.size(), target, 1000);
+  const int failed = check(all, sets.size(), target, 1000);
+
+  std::erase_if(all, [](const Scenario& each) {
+    return !each.name.starts_with("fixed") && !each.name.starts_with("adaptive");
+  });
+  ShortLegs short_legs;
+  const auto legs = [&](int variant) { return Target{variant ? short_legs : cpu::backend()}; };
+  return check(all, 2, legs, 1000) || failed;
 }

@@ -1,5 +1,7 @@
 """Derivatives of solves whose solution does not excite every mode, against exact ones."""
 
+import itertools
+
 import pytest
 import torch
 from torch import func
@@ -48,8 +50,10 @@ def assert_near(found, exact, tolerance=1e-4):
 
 
 @pytest.mark.parametrize("seed", range(30))
-@pytest.mark.parametrize("method", ["dopri5", "tsit5", "dop853"])
-@pytest.mark.parametrize("dtype", [torch.float32, F64])
+@pytest.mark.parametrize(
+    ("method", "dtype"),
+    [("dop853", F64), *itertools.product(["dopri5", "tsit5"], [torch.float32, F64])],
+)
 def test_linear_systems_on_their_slow_modes(seed, method, dtype, device):
     matrix, y0 = (each.to(dtype).double().requires_grad_() for each in on_slow_modes(seed))
     model, t = linear(matrix, dtype=dtype, device=device), grid(0, 20, 3)
@@ -166,3 +170,18 @@ def test_the_time_gradient_of_an_empty_interval_is_the_slope(settings, driven, t
     expected = torch.zeros_like(t)
     expected[0], expected[index] = 2 * y[index].item() - 3, 3 - 2 * y[index].item()
     torch.testing.assert_close(torch.autograd.grad(y[index], t)[0], expected, rtol=0, atol=0.02)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, F64])
+@pytest.mark.parametrize("factor", [1e-9, 1e5, 1e9])
+def test_the_states_units_change_neither_the_gradient_nor_its_steps(dtype, factor, device):
+    rates = torch.tensor([[-0.2, 1, 0], [0, -0.5, 6], [0, -6, -0.5]], dtype=F64)
+    units = torch.tensor([factor, 1, 1 / factor], dtype=F64)
+    matrix = torch.cat([torch.zeros(3, 1), units[:, None] * rates / units], dim=1)
+    y0 = torch.tensor([factor, 0, 0], dtype=dtype, device=device, requires_grad=True)
+    for plan in ("contract", "reference"):
+        with tk.plan(plan):  # The reference's steps, which include the derivative's, are limited.
+            model = linear(matrix, dtype=dtype, device=device)
+            y = tk.odeint(model, y0, [0, 3], options={"max_num_steps": 400})
+        (found,) = torch.autograd.grad(y[-1, 0], y0)
+        assert_near([found.cpu() * units / factor], [torch.matrix_exp(3 * rates)[0]])

@@ -14,7 +14,7 @@ from tests.ops.cases import (
 )
 from tuckerops import ops
 from tuckerops.ops import Architecture
-from tuckerops.ops.methods import BLEW_UP, METHODS, SOLVED, STIFF, TOO_MANY_STEPS
+from tuckerops.ops.methods import BAD_TIMES, BLEW_UP, METHODS, SOLVED, STIFF, TOO_MANY_STEPS
 
 MODELS = architectures(2, 2)
 ADAPTIVE = ["dopri5", "tsit5", "dop853"]
@@ -162,3 +162,16 @@ def test_sensitivities_match_the_reference(seed, device, instruction_set):
         expected = ops.sensitivities(coefficients.double(), degree, y0.double(), t, **options)
     for ours, theirs in zip(found, expected, strict=True):
         assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("plan", ["contract", "reference"])
+def test_bad_times_fail_only_their_own_trajectory(plan, device):
+    decay = torch.tensor([[0, -1, 0]], dtype=torch.float64, device=device, requires_grad=True)
+    t = decay.new_tensor([[0, 1, 2], [0, 2, 1], [0, torch.nan, 2], [0, 1, torch.inf], [0, 1, 0]]).T
+    with ops.plan(plan):
+        y, status, reached = ops.adaptive_solve(LINE, [decay], decay.new_ones(5, 1), t)
+    assert status.tolist() == [SOLVED] + 4 * [BAD_TIMES]
+    assert reached.tolist() == [2, 0, 0, 0, 0]
+    assert y[1:, 1:].isnan().all()
+    (gradient,) = torch.autograd.grad(y[-1].sum(), decay)
+    assert gradient[0, 1].item() == pytest.approx(2 * torch.e**-2, rel=1e-6)

@@ -41,8 +41,8 @@ def sensitivities(
     """
     y0, (coefficients,), narrow = computable("y0", y0, [coefficients])
     states = y0.shape[-1]
-    drives = 0 if inputs is None else inputs.shape[-2]
-    architecture = _architecture(states + drives, states, degree)
+    sampled = 0 if inputs is None else inputs.shape[-2]
+    architecture = _architecture(states + sampled, states, degree)
     if coefficients.shape != (shape := architecture.weight_shapes["coefficients"]):
         raise ValueError(f"coefficients must have shape {shape}, got {tuple(coefficients.shape)}")
     problem = checked_problem(architecture, y0, t, inputs)

@@ -42,13 +42,19 @@ class Perturbation:
         """The step's end and its slopes, each as [B, 2 S] with y before w."""
         amount = self.tolerance + _VARIED_PUSH * self._variation(y, slope, step)
         amount = torch.where(first, self.states**-0.5, amount)
-        push = torch.where(step.h.abs() > 1e-30, amount / step.h, 0) * self.direction * self.recent_sizes
+        push = (
+            torch.where(step.h.abs() > 1e-30, amount / step.h, 0)
+            * self.direction
+            * self.recent_sizes
+        )
 
         def field(x: Tensor) -> Tensor:
             point, w, inputs = x.to(self.real).tensor_split([self.states, 2 * self.states], dim=1)
             point = torch.cat([torch.complex(point, self.epsilon * w), inputs], dim=1)
             slopes = self.field(point)
-            return torch.cat([slopes.real, _HASTE / self.epsilon * slopes.imag + push], dim=1).to(x.dtype)
+            return torch.cat([slopes.real, _HASTE / self.epsilon * slopes.imag + push], dim=1).to(
+                x.dtype
+            )
 
         return advance(field, tableau, torch.cat([y, self.w], dim=1), step, extra=1)
 
