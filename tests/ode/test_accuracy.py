@@ -33,16 +33,15 @@ def test_convergence_order_of_fixed_steps(method, order, end, device):
 
 
 @pytest.mark.parametrize(
-    ("method", "order", "steps"), [("dopri5", 5, 100), ("tsit5", 5, 100), ("dop853", 8, 10)]
+    ("method", "order", "steps"), [("dopri5", 5, 100), ("tsit5", 5, 100), ("dop853", 8, 20)]
 )
 def test_convergence_order_of_adaptive_methods(method, order, steps):
-    # Steps end at the samples of an input, so a loose tolerance gives equal steps.
-    model = systems.field([-(X**3) + U], [X, U])
-    y0, errors = torch.ones(1, dtype=torch.float64), []
-    for count in (steps + 1, 2 * steps + 1):
-        t = grid(0, 1, count)
-        y = tk.odeint(model, y0, t, u=0 * t, method=method, rtol=1, atol=1)
-        errors.append(abs(y[-1].item() - 3**-0.5))
+    model, t = limit_cycle(), grid(0, 4, 2)
+    y0, errors = torch.tensor([[0.3, 0.2]], dtype=torch.float64), []
+    for substeps in (steps, 2 * steps):
+        problem = (model.architecture, model.weights(), y0, t)
+        y = tk.ops.runge_kutta(*problem, method=method, substeps=substeps)
+        errors.append((y - limit_cycle_solution(y0, t)).norm().item())
     assert math.log2(errors[0] / errors[1]) > order - 0.3
 
 

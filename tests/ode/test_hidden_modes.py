@@ -74,8 +74,8 @@ def by_reference(solve, y0):
 
 def by_dual_tensors(solve, y0):
     with torch.no_grad(), forward_ad.dual_level():
-        duals = [forward_ad.make_dual(y0, tangent) for tangent in torch.eye(len(y0), dtype=F64)]
-        return torch.stack([forward_ad.unpack_dual(solve(each)).tangent for each in duals], dim=1)
+        duals = forward_ad.make_dual(y0.repeat(len(y0), 1), torch.eye(len(y0), dtype=F64))
+        return forward_ad.unpack_dual(solve(duals)).tangent.T
 
 
 ROUTES = {
