@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "../engine/limits.h"
+#include "../engine/planner.h"
 #include "stack.h"
 #include "wide/models.h"
 
@@ -128,10 +129,27 @@ class CpuBackend final : public Backend {
   bool is_wide(const LaneLaunch& launch) const override { return wide::serves(launch); }
 
   // The expansion has one thread and doubles, where a lane kernel fills every slot of them all.
-  Costs costs(const Host& host, Dtype dtype) const override {
-    const Index slots = active.load()->vector_bytes / byte_size(dtype);
+  Costs costs(const Host& host, const LaneLaunch& launch) const override {
+    const Index slots = active.load()->vector_bytes / byte_size(launch.dtype);
     const double parallelism = static_cast<double>(slots) * host.threads();
-    return {15000 * parallelism, 1.25 * parallelism, (Index{16} << 20) / (kWideVectors * slots)};
+    // Without the input's gradient, a polynomial's backward pass is no dearer than its forward
+    // pass.
+    const double polynomial = launch.shape->wanted & kWantsInput              ? 1
+                              : launch.kernel == LaneKernel::SampleLoss       ? 0.55
+                              : launch.kernel == LaneKernel::EvaluateBackward ? 0.33
+                                                                              : 1;
+    return {.expansion_overhead = 15000 * parallelism,
+            .folding_overhead = 15000 * parallelism,
+            .expansion_factor = 1.25 * parallelism,
+            .polynomial_factor = polynomial,
+            .product = kProductCost,
+            .least_samples = 1,
+            .tape_bytes = (Index{16} << 20) / (kWideVectors * slots)};
+  }
+
+  // A wide model's expansion does not fit in the cache.
+  double expansion_penalty(const Host&, const LaneLaunch& launch) const override {
+    return is_wide(launch) ? 2 : 1;
   }
 
   Index rounds_per_launch(Host&, const LaneLaunch&) override { return 0; }

@@ -133,8 +133,15 @@ class CudaBackend final : public Backend {
 
   void run(Host& host, const TeamLaunch& launch) override {
     const Queue queue(driver_, ordinal(host.device), host.stream);
-    const Geometry geometry{kTeamThreads, 0};
     void* parameters[] = {const_cast<void*>(launch.args)};
+    if (const int bytes =
+            launch.model ? expansion_shared_bytes(*launch.model, launch.dtype, limits(host)) : 0) {
+      const Geometry geometry{kExpansionThreads, bytes};
+      return queue.launch(
+          function(queue, geometry, expansion_source, launch.kernel, launch.dtype, *launch.model),
+          1, geometry, parameters);
+    }
+    const Geometry geometry{kTeamThreads, 0};
     queue.launch(function(queue, geometry, team_source, launch.kernel, launch.dtype), launch.teams,
                  geometry, parameters);
   }
@@ -157,12 +164,32 @@ class CudaBackend final : public Backend {
 
   Index items_per_team(Index) const override { return kTeamThreads; }
 
-  // Estimates, not measurements. An expansion is one block whose threads mostly wait for memory,
-  // while a lane kernel does about 50 multiply-adds per clock on each processor.
-  Costs costs(const Host& host, Dtype dtype) const override {
-    constexpr double kOverheadClocks = 6e4, kClocksPerStep = 4;
-    const double per_clock = (dtype == Dtype::kFloat32 ? 50 : 25) * limits(host).processors;
-    return {kOverheadClocks * per_clock, kClocksPerStep * per_clock, 8 << 10};
+  // Estimates from the kernels' instructions, not measurements. The overheads include the launches.
+  Costs costs(const Host& host, const LaneLaunch& launch) const override {
+    constexpr double kExpandClocks = 1.3e4, kReverseClocks = 8e3, kFoldClocks = 3e4;
+    const DeviceLimits& device = limits(host);
+    const bool backward = has_gradients(launch.kernel);
+    // Shared memory bounds a processor's multiply-adds, unless its arithmetic does first.
+    const double fed = (backward ? 82 : 105) * 4.0 / static_cast<double>(byte_size(launch.dtype));
+    const double per_clock =
+        std::min<double>(fed, device.multiply_adds(launch.dtype)) * device.processors;
+    // The expansion is in float64 on one processor.
+    const double step_clocks = 0.1 + 0.4 / device.multiply_adds(Dtype::kFloat64);
+    // A polynomial has fewer multiply-adds for each load, unless it only sums weight gradients.
+    const bool only_sums =
+        launch.kernel == LaneKernel::EvaluateBackward && !(launch.shape->wanted & kWantsInput);
+    const double polynomial = only_sums ? 0.83 : 1.3;
+    return {.expansion_overhead = (kExpandClocks + backward * kReverseClocks) * per_clock,
+            .folding_overhead = kFoldClocks * (1 + backward) * per_clock,
+            .expansion_factor = step_clocks * per_clock,
+            .polynomial_factor = polynomial,
+            .product = 1,
+            .least_samples = Index{2} * kWarp * device.processors,
+            .tape_bytes = 8 << 10};
+  }
+
+  double expansion_penalty(const Host& host, const LaneLaunch& launch) const override {
+    return expansion_shared_bytes(*launch.shape, launch.dtype, limits(host)) ? 1 : 8;
   }
 
   // Short enough that Ctrl-C is heard.

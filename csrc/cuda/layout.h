@@ -26,6 +26,13 @@ struct Tuning {
   int hoists_weights;  // whether the weights may stay in registers from one use to the next
 };
 
+constexpr int kExpansionThreads = 512;
+
+// A thread takes one column, so no padding is needed.
+TK_FN constexpr Program unpadded_program(const Choices& choices) {
+  return written_program(derive(choices), 1).program();
+}
+
 // The shape that one block sees.
 TK_FN constexpr Shape part_shape(Choices choices, const Tuning& tuning) {
   if (tuning.parts == kByOutput) choices.outputs = 1;

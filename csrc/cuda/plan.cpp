@@ -226,6 +226,13 @@ bool has_gradients(LaneKernel kernel) {
   return kByKernel[static_cast<int>(kernel)];
 }
 
+int expansion_shared_bytes(const Choices& model, Dtype dtype, const DeviceLimits& limits) {
+  const ExpansionMemory memory(unpadded_program(model), byte_size(dtype));
+  const Index bytes =
+      8 * (memory.state + std::max(memory.forward_scratch, memory.backward_scratch));
+  return bytes <= limits.shared_per_block ? static_cast<int>(bytes) : 0;
+}
+
 bool is_adaptive(LaneKernel kernel) {
   return kernel == LaneKernel::AdaptiveSolve || kernel == LaneKernel::AdaptiveBackward;
 }

@@ -68,6 +68,9 @@ struct Cuts {
 Cuts cuts_of(const LaunchPlan& plan, double sample_cost, Index resident,
              const DeviceLimits& limits);
 
+// The shared memory of a model's own expansion kernels, or 0 if it must use the general ones.
+int expansion_shared_bytes(const Choices& model, Dtype dtype, const DeviceLimits& limits);
+
 bool has_gradients(LaneKernel kernel);
 bool is_adaptive(LaneKernel kernel);
 

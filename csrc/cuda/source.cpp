@@ -37,6 +37,13 @@ std::string entry(int threads, const std::string& before, const std::string& arg
          ";\n}\n";
 }
 
+std::string spec(const std::string& kernel, Dtype dtype, const Choices& choices,
+                 const std::string& more) {
+  return "struct Spec {\n  using Kernel = " + kernel + ";\n  using Real = " + real_name(dtype) +
+         ";\n  static TK_FN constexpr Choices choices() { return " + listed(choices) + "; }\n" +
+         more + "};\n";
+}
+
 Source source_of(const std::string& body) {
   return {std::string("#include \"") + kHeaderName + "\"\nusing namespace tk;\n" +
               "using namespace tk::cuda;\n" + body,
@@ -61,10 +68,8 @@ Source lane_source(const Specialisation& given) {
   const int index = static_cast<int>(given.kernel);
   const std::string& kernel = lane_kernel_names()[index];
   return source_of(
-      "struct Spec {\n  using Kernel = " + kernel + ";\n  using Real = " + real_name(given.dtype) +
-      ";\n  static TK_FN constexpr Choices choices() { return " + listed(given.choices) +
-      "; }\n  static TK_FN constexpr Tuning tuning() { return " + listed(given.tuning) +
-      "; }\n};\n" +
+      spec(kernel, given.dtype, given.choices,
+           "  static TK_FN constexpr Tuning tuning() { return " + listed(given.tuning) + "; }\n") +
       entry(given.tuning.warps * kWarp, "const __grid_constant__ LaneFrame frame, ",
             kernel + "::Args", kLaneArgsBytes[index], "run_lanes<Spec>(frame, args)"));
 }
@@ -74,6 +79,14 @@ Source team_source(TeamKernel kernel, Dtype dtype) {
   const std::string& name = team_kernel_names()[index];
   return source_of(entry(kTeamThreads, "", name + "::Args", kTeamArgsBytes[index],
                          "run_team<" + name + ", " + real_name(dtype) + ">(args)"));
+}
+
+Source expansion_source(TeamKernel kernel, Dtype dtype, const Choices& choices) {
+  const int index = static_cast<int>(kernel);
+  const std::string& name = team_kernel_names()[index];
+  return source_of(spec(name, dtype, choices, "") + entry(kExpansionThreads, "", name + "::Args",
+                                                          kTeamArgsBytes[index],
+                                                          "run_expansion<Spec>(args)"));
 }
 
 Source column_sums_source(Dtype dtype) {

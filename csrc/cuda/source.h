@@ -20,6 +20,8 @@ struct Source {
 
 Source lane_source(const Specialisation& specialisation);
 Source team_source(TeamKernel kernel, Dtype dtype);
+// Expand or ExpandBackward, for one model.
+Source expansion_source(TeamKernel kernel, Dtype dtype, const Choices& choices);
 Source column_sums_source(Dtype dtype);
 
 const std::vector<std::string>& lane_kernel_names();

@@ -27,11 +27,15 @@ class Host {
   bool asynchronous = false;  // whether the caller forbids waiting for the device
 };
 
-// What the planner needs to know of a device. Costs are in multiply-adds of a lane kernel.
+// What the planner needs to know of a device, for one launch. The unit is a multiply-add of that
+// launch on the model's own weights.
 struct Costs {
-  double expansion_overhead;  // of expanding at all
-  double expansion_factor;    // of one multiply-add of the expansion
-  Index tape_bytes;           // checkpoint memory per slot
+  double expansion_overhead, folding_overhead;  // of doing either at all
+  double expansion_factor;                      // of one multiply-add of the expansion
+  double polynomial_factor;                     // of one of the expanded polynomial
+  double product;                               // of an elementwise one
+  Index least_samples;                          // fewer take as long as this many
+  Index tape_bytes;                             // checkpoint memory per slot
 };
 
 class Backend {
@@ -45,7 +49,9 @@ class Backend {
   virtual bool suits(LaneKernel, Dtype, const Shape&) const { return true; }
   // How many of some independent items, each of a few operations, one team should take.
   virtual Index items_per_team(Index items) const { return items; }
-  virtual Costs costs(const Host& host, Dtype dtype) const = 0;
+  virtual Costs costs(const Host& host, const LaneLaunch& launch) const = 0;
+  // How many times its usual price this model's expansion costs, if it misses the fast memory.
+  virtual double expansion_penalty(const Host& host, const LaneLaunch& launch) const = 0;
   // Whether the launch would run on blocked matrix products, as would folding its model.
   virtual bool is_wide(const LaneLaunch&) const { return false; }
 

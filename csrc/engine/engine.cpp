@@ -63,7 +63,7 @@ class Job {
   // A kernel that lists its steps' sizes gets half as much again for that.
   Checkpoints reserve_tape(const StateRows& state, Index steps, bool lists_sizes = false) {
     constexpr Index kLeastSlots = 64;  // above level 0, enough for kMaxSteps
-    const Index bytes = context_.backend.costs(context_.host, context_.dtype).tape_bytes;
+    const Index bytes = context_.backend.costs(context_.host, launch).tape_bytes;
     const Index budget = bytes / byte_size(context_.dtype), most = budget / state.to_reverse;
     const Index recent = std::max<Index>(2, steps <= most ? steps : most / 2);
     const Index slots = std::max(kLeastSlots, budget / 2 / state.to_advance);
@@ -139,7 +139,7 @@ class Job {
     }
     if (shape_.wanted & 1 << kCoefficients) launch.gradients[kCoefficients] = next;
     launch.model_cost = model_cost(shape_);
-    expander_.emplace(context_, program, model_.weights);
+    expander_.emplace(context_, program, model_.weights, &model_.choices);
     expander_->expand(blocks, use);
   }
 
@@ -243,7 +243,7 @@ void loss_on(const Context& context, const BoundModel& model, const Quadratic& f
     return run(model.weights[kCoefficients], model.gradients[kCoefficients]);
   void* const coefficients = context.advanced(memory.get(), 2 * size);
   void* const gradient = context.advanced(memory.get(), 3 * size);
-  Expander expander(context, required_program(shape), model.weights);
+  Expander expander(context, required_program(shape), model.weights, &model.choices);
   expander.expand(coefficients);
   run(coefficients, gradient);
   expander.pull_back(gradient, model.gradients, /*adds=*/false);

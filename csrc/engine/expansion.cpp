@@ -8,8 +8,7 @@ namespace tk {
 
 std::optional<Program> expansion_program(const Shape& shape) {
   if (shape.kind == kPolynomial || monomials_of(shape) > kMaxMonomials) return std::nullopt;
-  ProgramWriter writer(shape);
-  with_traits(shape.kind, [&](auto traits) { writer.finish(traits.expand(shape, writer)); });
+  const ProgramWriter writer = written_program(shape, kColumnStep);
   return writer.fits() ? std::optional(writer.program()) : std::nullopt;
 }
 
@@ -24,7 +23,7 @@ double expansion_cost(const Program& program) {
   double cost = program.workspace_size + 2.0 * program.functions_size;
   for (int pc = 0; pc < program.length; ++pc) {
     const Instruction& step = program.instructions[pc];
-    const double sums = static_cast<double>(step.out.count) * step.in.size * step.out.width();
+    const double sums = static_cast<double>(step.out.count) * step.in.size * step.out.width;
     // Starting and storing a sum costs about as much as three of its terms.
     cost += step.operation == Instruction::kMix ? sums * (3 + step.in.columns / 2)
                                                 : sums * (3 + step.by.count) * step.by.size;
@@ -32,36 +31,49 @@ double expansion_cost(const Program& program) {
   return cost + 16.0 * (program.result.columns + 1) * program.result.size;
 }
 
-Expander::Expander(const Context& context, const Program& program, const void* const* weights)
-    : context_(context), args_{program, {}, nullptr, nullptr, nullptr} {
+Expander::Expander(const Context& context, const Program& program, const void* const* weights,
+                   const Choices* model)
+    : context_(context),
+      args_{program, {}, nullptr, nullptr, nullptr},
+      memory_(program, byte_size(context.dtype)) {
   std::copy_n(weights, kModelBlocks, args_.weights);
+  if (!model) return;
+  // One compiled kernel serves all that is done with the model.
+  model_ = *model;
+  model_->method = model_->expanded = model_->wanted = 0;
 }
 
 void Expander::allocate(Index teams) {
-  const Program& program = args_.program;
-  raised_ = context_.host.allocate(teams * program.raised_size() * Index{sizeof(int)});
-  values_ = context_.doubles(teams * program.workspace_size);
-  args_.raised = static_cast<int*>(raised_.get());
-  args_.values = static_cast<double*>(values_.get());
+  state_ = context_.doubles(teams * memory_.state);
+  args_.state = static_cast<double*>(state_.get());
+}
+
+template <class Kernel>
+void Expander::run(typename Kernel::Args args, Index scratch, Index teams) {
+  const Buffer memory = scratch ? context_.doubles(teams * scratch) : nullptr;
+  args.expansion.scratch = static_cast<double*>(memory.get());
+  context_.backend.run(context_.host, TeamLaunch{KernelId<Kernel>::value, context_.dtype, &args,
+                                                 sizeof args, teams, model_ ? &*model_ : nullptr});
 }
 
 void Expander::expand(void* coefficients) {
   allocate(1);
-  context_.run_teams<Expand>({args_, coefficients, {}, nullptr, nullptr, nullptr, nullptr});
+  Use use{};
+  use.differentiated = true;
+  run<Expand>({args_, coefficients, use, nullptr, nullptr}, 0);
 }
 
 void Expander::expand(void* const* blocks, const Use& use) {
   allocate(1);
   args_.scaling = blocks[kScaling];
-  const Buffer probes = context_.reals(probe_memory(args_.program));
-  const Buffer bounds = context_.doubles(bounds_memory(args_.program));
-  context_.run_teams<Expand>({args_, blocks[kCoefficients], use, probes.get(),
-                              static_cast<double*>(bounds.get()), blocks[kErrorBound],
-                              blocks[kErrorShares]});
+  run<Expand>({args_, blocks[kCoefficients], use, blocks[kErrorBound], blocks[kErrorShares]},
+              memory_.forward_scratch);
 }
 
 void Expander::pull_back(const void* given, void* const* gradients, bool adds) {
-  run_backward({args_, true, adds, given, 1, 0, nullptr, {}}, gradients, 1);
+  ExpandBackward::Args args{args_, true, adds, given, 1, 0, {}};
+  std::copy_n(gradients, kModelBlocks, args.gradients);
+  run<ExpandBackward>(args, memory_.backward_scratch);
 }
 
 void Expander::pull_back_rows(const void* given, Index rows, void* const* gradients,
@@ -70,15 +82,11 @@ void Expander::pull_back_rows(const void* given, Index rows, void* const* gradie
   const Index affordable = std::max<Index>(1, (Index{1} << 24) / args_.program.workspace_size);
   const Index teams =
       std::min({rows, affordable, Index{context_.host.device < 0 ? context_.host.threads() : 256}});
+  model_.reset();
   allocate(teams);
-  run_backward({args_, false, false, given, rows, row_stride, nullptr, {}}, gradients, teams);
-}
-
-void Expander::run_backward(ExpandBackward::Args args, void* const* gradients, Index teams) {
-  const Buffer cotangents = context_.doubles(teams * args_.program.workspace_size);
-  args.cotangents = static_cast<double*>(cotangents.get());
+  ExpandBackward::Args args{args_, false, false, given, rows, row_stride, {}};
   std::copy_n(gradients, kModelBlocks, args.gradients);
-  context_.run_teams<ExpandBackward>(args, teams);
+  run<ExpandBackward>(args, memory_.backward_scratch, teams);
 }
 
 }  // namespace tk

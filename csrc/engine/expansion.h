@@ -16,7 +16,9 @@ double expansion_cost(const Program& program);
 
 class Expander {
  public:
-  Expander(const Context& context, const Program& program, const void* const* weights);
+  // Give the `model` if it is expanded at every step of training.
+  Expander(const Context& context, const Program& program, const void* const* weights,
+           const Choices* model = nullptr);
 
   // Writes coefficients [outputs, monomials] in the model's own inputs.
   void expand(void* coefficients);
@@ -29,11 +31,14 @@ class Expander {
 
  private:
   void allocate(Index teams);
-  void run_backward(ExpandBackward::Args args, void* const* gradients, Index teams);
+  template <class Kernel>
+  void run(typename Kernel::Args args, Index scratch, Index teams = 1);
 
   const Context& context_;
   ExpansionArgs args_;
-  Buffer raised_, values_;
+  const ExpansionMemory memory_;
+  std::optional<Choices> model_;
+  Buffer state_;
 };
 
 }  // namespace tk

@@ -33,6 +33,7 @@ struct TeamLaunch {
   const void* args;
   Index args_bytes;
   Index teams;
+  const Choices* model = nullptr;  // of an expansion that is worth compiling for its model
 };
 
 }  // namespace tk

@@ -5,12 +5,8 @@
 namespace tk {
 namespace {
 
-// An elementwise product is bound by loads and stores, so it costs several multiply-adds.
-constexpr double kElementwise = 3;
-
-double polynomial_cost(const Shape& shape, double monomials) {
-  return (shape.outputs + kElementwise) * monomials +
-         2 * kElementwise * shape.inputs * shape.degree;
+double polynomial_cost(const Shape& shape, double monomials, double product = kProductCost) {
+  return (shape.outputs + product) * monomials + 2 * product * shape.inputs * shape.degree;
 }
 
 bool has_weight_gradients(const Shape& shape) { return shape.wanted & ~kWantsInput; }
@@ -23,7 +19,7 @@ bool reverses_another(LaneKernel kernel) {
 // Of work that is done once a call, with its reverse, in multiply-adds of a lane kernel.
 double price_of(double cost, const Costs& costs, const Shape& shape) {
   const double passes = has_weight_gradients(shape) ? 2.5 : 1;
-  return costs.expansion_overhead + passes * costs.expansion_factor * cost;
+  return passes * costs.expansion_factor * cost;
 }
 
 }  // namespace
@@ -32,12 +28,12 @@ double model_cost(const Shape& shape) {
   if (shape.sensitivities)
     return polynomial_cost(shape, shape.monomials) +
            static_cast<double>(shape.block_size[kDerivatives]) +
-           kElementwise * shape.states * shape.outputs;
+           kProductCost * shape.states * shape.outputs;
   if (shape.monomials) return polynomial_cost(shape, shape.monomials);
   double weights = 0;
   for (int block = 0; block < kModelBlocks; ++block)
     weights += static_cast<double>(shape.block_size[block]);
-  return weights + kElementwise * static_cast<double>(shape.footprint.products);
+  return weights + kProductCost * static_cast<double>(shape.footprint.products);
 }
 
 Shape expanded_shape(const Shape& shape) {
@@ -59,8 +55,8 @@ bool should_fold(const Context& context, const LaneLaunch& launch) {
   if (shape.variant != kV1) return false;
   const double saving = mixing * launch.evaluations * samples;
   // Its plain loops over rows cost a third of what the expansion's do.
-  return saving > price_of(folding_cost(shape) / 3,
-                           context.backend.costs(context.host, context.dtype), shape) &&
+  const Costs costs = context.backend.costs(context.host, launch);
+  return saving > costs.folding_overhead + price_of(folding_cost(shape) / 3, costs, shape) &&
          context.backend.serves(context.host.device, launch.kernel, context.dtype,
                                 folded_shape(shape));
 }
@@ -70,15 +66,13 @@ std::optional<Program> choose_expansion(const Context& context, Plan plan,
   const Shape& shape = *launch.shape;
   if (plan == Plan::kContract || shape.kind == kPolynomial || launch.samples == 0)
     return std::nullopt;
-  const Costs costs = context.backend.costs(context.host, context.dtype);
-  // Without the input's gradient, a polynomial's backward pass is no dearer than its forward pass.
-  const double discount = shape.wanted & kWantsInput                      ? 1
-                          : launch.kernel == LaneKernel::SampleLoss       ? 0.55
-                          : launch.kernel == LaneKernel::EvaluateBackward ? 0.33
-                                                                          : 1;
-  const double saving =
-      (launch.model_cost - discount * polynomial_cost(shape, monomials_of(shape))) *
-      launch.evaluations * static_cast<double>(launch.samples);
+  const Costs costs = context.backend.costs(context.host, launch);
+  const double contracted = launch.model_cost + (costs.product - kProductCost) *
+                                                    static_cast<double>(shape.footprint.products);
+  const double expanded =
+      costs.polynomial_factor * polynomial_cost(shape, monomials_of(shape), costs.product);
+  const double saving = (contracted - expanded) * launch.evaluations *
+                        static_cast<double>(greater(launch.samples, costs.least_samples));
   // A solve's radius comes from its starts, and too few of them say nothing of where it will go.
   const bool probed = launch.samples >= kProbes;
   if (plan == Plan::kAuto && (saving < costs.expansion_overhead || !probed)) return std::nullopt;
@@ -92,9 +86,9 @@ std::optional<Program> choose_expansion(const Context& context, Plan plan,
           "the expand plan cannot serve this model: its expansion is too large");
   if (!serves || !context.backend.suits(launch.kernel, context.dtype, expanded_shape(shape)))
     return std::nullopt;
-  // A wide model's expansion does not fit in the cache, and takes about twice as long for it.
-  const double cost = expansion_cost(*program) * (context.backend.is_wide(launch) ? 2 : 1);
-  return saving > price_of(cost, costs, shape) ? program : std::nullopt;
+  const double cost =
+      expansion_cost(*program) * context.backend.expansion_penalty(context.host, launch);
+  return saving > costs.expansion_overhead + price_of(cost, costs, shape) ? program : std::nullopt;
 }
 
 }  // namespace tk

@@ -8,6 +8,9 @@ namespace tk {
 
 enum class Plan : int { kAuto, kContract, kExpand };
 
+// An elementwise product is bound by loads and stores, so it costs several multiply-adds.
+constexpr double kProductCost = 3;
+
 // Multiply-adds, roughly, of one sample's pass through the shape's model or its expansion.
 double model_cost(const Shape& shape);
 

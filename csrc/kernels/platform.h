@@ -67,12 +67,14 @@ TK_LANE_FN void repeat(const Body& body) {
 }
 
 // The scalar forms of what a lane's values offer.
-TK_FN float magnitude(float x) { return x < 0 ? -x : x; }
-TK_FN double magnitude(double x) { return x < 0 ? -x : x; }
 #ifdef __CUDACC__
+TK_FN float magnitude(float x) { return fabsf(x); }
+TK_FN double magnitude(double x) { return fabs(x); }
 TK_FN float root(float x) { return sqrtf(x); }
 TK_FN double root(double x) { return sqrt(x); }
 #else
+TK_FN float magnitude(float x) { return __builtin_fabsf(x); }
+TK_FN double magnitude(double x) { return __builtin_fabs(x); }
 TK_FN float root(float x) { return __builtin_sqrtf(x); }
 TK_FN double root(double x) { return __builtin_sqrt(x); }
 #endif

@@ -23,7 +23,7 @@ constexpr int kWantsInput = 1 << kBlocks;
 
 // The rows of kScaling, each with one value per input. The expansion is a polynomial in
 // (x - centre) * inverse_scale, which a solve trusts where |x - centre| <= radius.
-enum ScalingRow : int { kCentre, kInverseScale, kRadius, kScalingRows };
+enum ScalingRow : int { kCentre, kScale, kInverseScale, kRadius, kScalingRows };
 
 // What an expansion's error is bounded for: the outputs, and the input's gradient. kErrorShares is
 // [outputs, kBounded].

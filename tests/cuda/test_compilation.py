@@ -132,6 +132,11 @@ def test_the_kernels_without_a_shape_compile(extension, float64, architecture):
     reports(extension, [(source, architecture) for source in sources.values()])
 
 
+def test_a_models_own_expansion_compiles(extension):
+    sources = extension.expansion_sources(False, Architecture.pinet(3, 2, 2, 4).code)
+    assert len(reports(extension, [(source, 80) for source in sources])) == 2
+
+
 def test_the_register_check_can_fail(extension):
     launch = {"kernel": "Evaluate", "samples": 1}
     (report, *_) = compiled(extension, Architecture.tucker(300, 2, 1, 1), [launch], 0, 2)

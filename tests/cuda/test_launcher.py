@@ -92,6 +92,16 @@ def test_errors_are_raised(emulate, settings, message):
         check_model(SMALL, torch.randn(5, 3))
 
 
+def test_an_expansion_that_shared_memory_cannot_hold_is_made_in_global_memory(emulate):
+    emulate(shared_bytes=16 << 10)
+    architecture, x = Architecture.tucker(3, 3, 4, 3), torch.randn(70, 3, dtype=DOUBLE)
+    weights = [each.detach() for each in random_weights(architecture)]
+    with ops.plan("expand"):
+        found = ops.evaluate(architecture, weights, x)
+    with ops.plan("reference"):
+        torch.testing.assert_close(found, ops.evaluate(architecture, weights, x))
+
+
 def test_the_comparison_fails_without_barriers(emulate):
     emulate(skips_warp_barriers=1)
     with pytest.raises(AssertionError, match="not close"):

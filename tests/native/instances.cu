@@ -17,6 +17,10 @@ struct Spec {
   static TK_FN constexpr Tuning tuning() { return {4, 1}; }
 };
 
+struct ExpansionSpec : Spec<Evaluate> {
+  using Kernel = Expand;
+};
+
 #define TK_LANES(Kernel)                                             \
   __global__ void lanes(const __grid_constant__ LaneFrame frame,     \
                         const __grid_constant__ Kernel::Args args) { \
@@ -29,6 +33,9 @@ struct Spec {
 
 TK_LANE_KERNELS(TK_LANES)
 TK_TEAM_KERNELS(TK_TEAMS)
+__global__ void expand(const __grid_constant__ Expand::Args args) {
+  run_expansion<ExpansionSpec>(args);
+}
 __global__ void sums(const __grid_constant__ ColumnSums args) { sum_columns<float>(args); }
 
 }  // namespace tk::cuda

@@ -62,6 +62,12 @@ py::dict plain_sources(bool float64) {
   return sources;
 }
 
+std::vector<Source> expansion_sources(bool float64, const std::vector<int64_t>& architecture) {
+  const Choices model = parse_architecture(architecture);
+  return {expansion_source(TeamKernel::Expand, dtype_of(float64), model),
+          expansion_source(TeamKernel::ExpandBackward, dtype_of(float64), model)};
+}
+
 // Returns the image and the compiler's report, which lists registers and spills.
 py::tuple compile(const std::string& nvrtc, Source source, int architecture) {
   source.options.emplace_back("--ptxas-options=-v");
@@ -94,5 +100,6 @@ PYBIND11_MODULE(_cuda, module) {
              "limits"_a, "method"_a = 0, "wants_input"_a = false, "expanded"_a = false,
              "folded"_a = false, "terms"_a = -1, "sample_cost"_a = 1);
   module.def("plain_sources", &plain_sources, "float64"_a);
+  module.def("expansion_sources", &expansion_sources, "float64"_a, "architecture"_a);
   module.def("compile", &compile, "nvrtc"_a, "source"_a, "architecture"_a);
 }

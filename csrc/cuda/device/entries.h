@@ -1,6 +1,7 @@
 // The bodies of the three kinds of CUDA kernel. A generated source instantiates one of them.
 #pragma once
 
+#include "expansion.h"
 #include "parts.h"
 
 namespace tk::cuda {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../pack.h"
-#include "../team.h"
+#include "monomials.h"
 #include "program.h"
 
 namespace tk {
@@ -13,48 +13,35 @@ struct Interpreter {
   const Program& program;
   const void* const* weights;
   const Real* scaling;  // null to expand in x itself
-  int* raised;          // [1 + inputs, lower_monomials]: the index of 1 or x_i times monomial m
+  Monomials monomials;
   double* values;
-
-  // x_a times a run of parents is a run of monomials, as in models/polynomial.h. For a later
-  // variable, x_i (x_a p) = x_a (x_i p), and x_i p is known from the degree below.
-  TK_LANE_FN void fill_raised() const {
-    const int variables = program.inputs, lower = program.lower_monomials;
-    share(team, lower, [&](Index m) { raised[m] = static_cast<int>(m); });
-    share(team, variables, [&](Index variable) {
-      const int i = static_cast<int>(variable);
-      int* row = raised + (1 + i) * lower;
-      row[0] = 1 + i;
-      int monomial = 1;
-      for (int degree = 1; degree < program.degree; ++degree) {
-        const int parents_end = monomial, end = monomial_count(variables, degree);
-        int shift = end - parents_end;
-        int run = end - parents_end, parents = homogeneous_count(variables, degree - 1);
-        for (int a = 0; a < i; ++a) {
-          for (int p = parents_end - parents; p < parents_end; ++p)
-            row[monomial++] = row[p] + shift;
-          // Runs without x_a are shorter, by the monomials that hold it.
-          run -= parents;
-          shift += run;
-          parents = parents * (variables - a - 1) / (variables - a + degree - 2);
-        }
-        for (; monomial < end; ++monomial) row[monomial] = monomial + shift;
-      }
-    });
-  }
 
   TK_LANE_FN void read_functions() const {
     share(team, program.functions_size, [&](Index i) { values[i] = 0; });
     team.sync();
-    for (int set = 0; set < program.function_sets && !stopped(); ++set)
-      read_weights(program.functions[set]);
+    TK_UNROLL for (int set = 0; set < program.function_sets && !stopped(); ++set)
+        read_weights(program.functions[set]);
     team.sync();
-    if (scaling) scale_functions();
+  }
+
+  // Makes the functions of x functions of the expansion's variables.
+  TK_LANE_FN void scale_functions() const {
+    const Polynomials forms = program.functions[0].held;
+    share_packs(1, forms.count, forms, [&](int, int f, int c) TK_LAMBDA {
+      Columns constant = get(values + forms.at(f, 0, c));
+      for (int i = 0; i < program.inputs; ++i) {
+        double* slope = values + forms.at(f, 1 + i, c);
+        constant += get(slope) * centre(i);
+        store<kColumnStep>(slope, get(slope) * scale(i));
+      }
+      store<kColumnStep>(values + forms.at(f, 0, c), constant);
+    });
+    team.sync();
   }
 
   // After `read_functions`.
   TK_LANE_FN void forward() const {
-    for (int pc = 0; pc < program.length && !stopped(); ++pc) {
+    TK_UNROLL for (int pc = 0; pc < program.length && !stopped(); ++pc) {
       const Instruction step = program.instructions[pc];
       step.operation == Instruction::kMix ? mix(step) : multiply(step);
     }
@@ -69,14 +56,14 @@ struct Interpreter {
     share(team, result.columns, result.size,
           [&](int q, int m) { cotangents[result.at(0, m, q)] = given[q * result.size + m]; });
     team.sync();
-    for (int pc = program.length - 1; pc >= 0 && !stopped(); --pc) {
+    TK_UNROLL for (int pc = program.length - 1; pc >= 0 && !stopped(); --pc) {
       const Instruction step = program.instructions[pc];
       step.operation == Instruction::kMix ? reverse_mix(step, cotangents)
                                           : reverse_multiply(step, cotangents);
     }
     if (scaling) reverse_scaling(cotangents);
-    for (int set = 0; set < program.function_sets; ++set)
-      write_gradients(program.functions[set], cotangents, gradients, adds);
+    TK_UNROLL for (int set = 0; set < program.function_sets; ++set)
+        write_gradients(program.functions[set], cotangents, gradients, adds);
     team.sync();
   }
 
@@ -106,7 +93,7 @@ struct Interpreter {
   // body(a, b, column), for the first column of each pack.
   template <class Body>
   TK_LANE_FN void share_packs(int first, int second, const Polynomials& like, Body body) const {
-    share(team, first, second, like.width() / kColumns,
+    share(team, first, second, like.width / kColumns,
           [&](int a, int b, int pack) TK_LAMBDA { body(a, b, pack * kColumns); });
   }
 
@@ -143,19 +130,7 @@ struct Interpreter {
   }
 
   TK_FN double centre(int i) const { return scaling[kCentre * program.inputs + i]; }
-  TK_FN double scale(int i) const { return 1.0 / scaling[kInverseScale * program.inputs + i]; }
-
-  TK_LANE_FN void scale_functions() const {
-    const Polynomials forms = program.functions[0].held;
-    share_packs(1, forms.count, forms, [&](int, int f, int c) TK_LAMBDA {
-      for (int i = 0; i < program.inputs; ++i) {
-        double* slope = values + forms.at(f, 1 + i, c);
-        add(values + forms.at(f, 0, c), get(slope) * centre(i));
-        store<kColumnStep>(slope, get(slope) * scale(i));
-      }
-    });
-    team.sync();
-  }
+  TK_FN double scale(int i) const { return scaling[kScale * program.inputs + i]; }
 
   TK_LANE_FN void reverse_scaling(double* cotangents) const {
     const Polynomials forms = program.functions[0].held;
@@ -172,13 +147,13 @@ struct Interpreter {
   TK_LANE_FN void multiply(const Instruction& step) const {
     const Polynomials &in = step.in, &by = step.by, &out = step.out;
     double* const base = values;
-    const int width = out.width(), added = step.plus.size * width;
+    const int width = out.width, added = step.plus.size * width;
     share(team, out.count * out.size * width, [&](Index i) { base[out.offset + i] = 0; });
-    team.sync();
+    if (added) team.sync();
     share(team, added, [&](Index i) { base[out.offset + i] = base[step.plus.offset + i]; });
     for (int i = 0; i < by.size && !stopped(); ++i) {
       team.sync();
-      const int* to = raised + i * program.lower_monomials;
+      const int* to = monomials.raised(i);
       const Index slope_stride = by.size * width, term_stride = in.size * width;
       share_packs(out.count, in.size, out, [&](int p, int m, int c) TK_LAMBDA {
         const double *slope = base + by.at(0, i, c), *term = base + in.at(p * by.count, m, c);
@@ -194,18 +169,19 @@ struct Interpreter {
   TK_LANE_FN void reverse_multiply(const Instruction& step, double* cotangents) const {
     const Polynomials &in = step.in, &by = step.by, &out = step.out;
     const double* const base = values;
-    const int* const table = raised;
-    const Index width = out.width(), lower = program.lower_monomials;
+    const int* const table = monomials.raised(0);
+    const Index width = out.width, lower = program.lower_monomials();
     share(team, step.plus.size * width,
           [&](Index i) { cotangents[step.plus.offset + i] += cotangents[out.offset + i]; });
-    team.sync();
-    for (int j = 0; j < by.count && !stopped(); ++j)
-      share_packs(out.count, in.size, out, [&](int p, int m, int c) TK_LAMBDA {
-        const double *slope = base + by.at(j, 0, c), *given = cotangents + out.at(p, 0, c);
-        add(cotangents + in.at(p * by.count + j, m, c), sum_over(by.size, [&](int i) TK_LAMBDA {
-              return get(slope + i * width) * get(given + table[i * lower + m] * width);
-            }));
-      });
+    if (step.plus.size) team.sync();
+    TK_UNROLL for (int j = 0; j < by.count && !stopped(); ++j)
+        share_packs(out.count, in.size, out, [&](int p, int m, int c) TK_LAMBDA {
+          const double *slope = base + by.at(j, 0, c), *given = cotangents + out.at(p, 0, c);
+          add(cotangents + in.at(p * by.count + j, m, c), sum_over(by.size, [&](int i) TK_LAMBDA {
+                return get(slope + i * width) * get(given + table[i * lower + m] * width);
+              }));
+        });
+    if (in.offset == by.offset) team.sync();  // a square adds twice to one cotangent
     share_packs(by.count, by.size, out, [&](int j, int i, int c) TK_LAMBDA {
       if (team.interrupted(Index{out.count} * in.size)) return;
       const int* to = table + i * lower;
@@ -225,7 +201,7 @@ struct Interpreter {
   TK_LANE_FN void mix(const Instruction& step) const {
     const Polynomials &in = step.in, &by = step.by, &out = step.out;
     double* const base = values;
-    const Index width = out.width();
+    const Index width = out.width;
     share_packs(1, out.size, out, [&](int, int m, int r) TK_LAMBDA {
       if (team.interrupted()) return;
       const double *bias = base + by.at(0, 0, r), *term = base + in.at(0, m, 0);
@@ -239,7 +215,7 @@ struct Interpreter {
   TK_LANE_FN void reverse_mix(const Instruction& step, double* cotangents) const {
     const Polynomials &in = step.in, &by = step.by, &out = step.out;
     const double* const base = values;
-    const Index width = out.width(), in_width = in.width();
+    const Index width = out.width, in_width = in.width;
     share(team, width, [&](Index r) { cotangents[by.offset + r] += cotangents[out.offset + r]; });
     share_packs(1, in.columns, out, [&](int, int c, int r) TK_LAMBDA {
       if (team.interrupted()) return;

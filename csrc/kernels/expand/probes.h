@@ -5,8 +5,8 @@
 #pragma once
 
 #include "../pack.h"
-#include "../team.h"
 #include "guard.h"
+#include "monomials.h"
 #include "program.h"
 
 namespace tk {
@@ -19,14 +19,14 @@ struct Use {
   View x;  // the samples, or a solve's starts
   Index samples;
   int differentiated;
-  View
-      factors;  // on the outputs in a sum over the batch: a cotangent or a loss's scale; null for 1
-  View times;   // a solve's, as in InitialValueProblem; otherwise null
+  // A cotangent or a loss's scale, which multiplies the outputs in sums over the batch; null for 1.
+  View factors;
+  View times;  // a solve's, as in InitialValueProblem; otherwise null
   Index intervals;
   double tolerance;  // an adaptive solve's relative one
 };
 
-TK_FN Index probe_memory(const Program& program) {
+TK_FN constexpr Index probe_memory(const Program& program) {
   const Polynomials& forms = program.functions[0].held;
   return Index{kProbes} * (program.result.size + 2 * program.result.columns) +
          greater(kMostMembers, greater(forms.count * forms.columns, program.result.columns));
@@ -36,33 +36,42 @@ template <class Real, class Team>
 struct Probes {
   Team& team;
   const Program& program;
+  Monomials monomials;
   const Use& use;
   Real* scaling;
   Real* memory;  // rows of kProbes: the monomials, then each output's sums and bounds; then votes
 
-  TK_LANE_FN void choose_scaling(bool centred) const {
-    share(team, kProbes, program.inputs,
-          [&](int p, int i) { row(1 + i)[p] = use.x.at<Real>(0, sample(p), i); });
+  // The caller must sync before `choose_scaling`.
+  TK_LANE_FN void read_samples() const {
+    share(team, program.inputs, kProbes,
+          [&](int i, int p) { row(1 + i)[p] = use.x.at<Real>(0, sample(p), i); });
     share(team, kProbes, [&](Index p) { row(0)[p] = 1; });
-    team.sync();
+  }
+
+  TK_LANE_FN void choose_scaling(bool centred) const {
     share(team, program.inputs, [&](Index i) {
-      Real* const probes = row(1 + i);
-      const Real centre = centred ? centre_of(probes) : 0;
-      const double reach = reach_of(probes, centre);
-      const double square = sum_of<double>(kProbes, [&](int p) {
-        const double offset = static_cast<double>(probes[p]) - centre;
-        return offset * offset / kProbes;
-      });
+      Real probes[kProbes];
+      TK_UNROLL for (int p = 0; p < kProbes; ++p) probes[p] = row(1 + i)[p];
+      const Real centre = centred ? centre_of(probes) : 0, reach = reach_of(probes, centre);
+      const double square = sum_of<double>(kProbes,
+                                           [&](int p) TK_LAMBDA {
+                                             const double offset = probes[p] - centre;
+                                             return offset * offset;
+                                           }) /
+                            kProbes;
       // A power of two scales exactly. The nearest to the spread keeps the monomials far from
       // overflow, and the guard's bound tight.
       double scale = 1;
-      while (2 * scale * scale < square && scale < 1e30) scale *= 2;
-      while (reach > 0 && scale * scale > 2 * square && scale > 1e-30) scale /= 2;
-      const Real inverse_scale = static_cast<Real>(1 / scale);
-      for (int p = 0; p < kProbes; ++p) probes[p] = (probes[p] - centre) * inverse_scale;
+      Real inverse_scale = 1;
+      for (; 2 * scale * scale < square && scale < 1e30; scale *= 2) inverse_scale /= 2;
+      for (; reach > 0 && scale * scale > 2 * square && scale > 1e-30; scale /= 2)
+        inverse_scale *= 2;
+      TK_UNROLL for (int p = 0; p < kProbes; ++p) row(1 + i)[p] =
+          (probes[p] - centre) * inverse_scale;
       scaling_at(kCentre, i) = centre;
+      scaling_at(kScale, i) = static_cast<Real>(scale);
       scaling_at(kInverseScale, i) = inverse_scale;
-      scaling_at(kRadius, i) = static_cast<Real>(kReach * lesser(reach, kProbes * scale));
+      scaling_at(kRadius, i) = static_cast<Real>(kReach * lesser<double>(reach, kProbes * scale));
     });
     team.sync();
   }
@@ -75,12 +84,13 @@ struct Probes {
     share(team, forms.count, forms.columns, [&](int f, int c) {
       Pack<Real> sums{}, bounds{};
       for (int p = 0; p < kProbes; p += kSlots) {
-        Pack<Real> sum{};
+        Pack<Real> sum{}, bound{};
         for (int m = 0; m < forms.size; ++m) {
           const Pack<Real> term = static_cast<Real>(values[forms.at(f, m, c)]) * load(row(m) + p);
           sum += term;
-          bounds += size_of(term);
+          bound += size_of(term);
         }
+        bounds += bound;
         sums += size_of(sum);
       }
       // The factors pay for one such growth too.
@@ -148,7 +158,12 @@ struct Probes {
   TK_FN Real* bounds(Index q) const { return sums(q) + kProbes; }
   TK_FN Real* votes() const { return sums(program.result.columns); }
   TK_FN Real& scaling_at(int which, Index i) const { return scaling[which * program.inputs + i]; }
-  static TK_FN Pack<Real> size_of(Pack<Real> value) { return value < -value ? -value : value; }
+  static TK_FN Pack<Real> size_of(Pack<Real> value) {
+    if constexpr (kSlots == 1)
+      return magnitude(value);
+    else
+      return value < -value ? -value : value;
+  }
 
   // Golden-ratio positions, because even ones would see a single column of gridded data.
   TK_FN Index sample(int p) const {
@@ -171,23 +186,19 @@ struct Probes {
 
   TK_LANE_FN Real largest_vote(int count) const {
     team.sync();
-    Real largest = 0;
-    for (int i = 0; i < count; ++i) largest = greater(largest, votes()[i]);
+    const Real largest = largest_of<Real>(count, [&](int i) TK_LAMBDA { return votes()[i]; });
     team.sync();
     return largest;
   }
 
-  static TK_FN double reach_of(const Real* probes, Real centre) {
-    double reach = 0;
-    for (int p = 0; p < kProbes; ++p)
-      reach = greater(reach, magnitude(static_cast<double>(probes[p]) - centre));
-    return reach;
+  static TK_LANE_FN Real reach_of(const Real* probes, Real centre) {
+    return largest_of<Real>(kProbes,
+                            [&](int p) TK_LAMBDA { return magnitude(probes[p] - centre); });
   }
 
   // A state that decays to zero keeps its digits only in variables that are centred there.
-  TK_FN Real centre_of(const Real* probes) const {
-    double sum = 0;
-    for (int p = 0; p < kProbes; ++p) sum += probes[p];
+  TK_LANE_FN Real centre_of(const Real* probes) const {
+    const double sum = sum_of<double>(kProbes, [&](int p) TK_LAMBDA { return probes[p]; });
     const Real mean = static_cast<Real>(sum / kProbes);
     return use.times.data && magnitude(mean) < (kReach + 1) * reach_of(probes, mean) ? 0 : mean;
   }
@@ -224,16 +235,12 @@ struct Probes {
   }
 
   TK_LANE_FN void fill_monomials() const {
-    for (int degree = 1, end = 1 + program.inputs; degree < program.degree; ++degree) {
-      const int parents_end = end;
-      for (int i = 0; i < program.inputs; ++i) {
-        const int count = homogeneous_count(program.inputs - i, degree);
-        share(team, count, kProbes / kSlots, [&](int m, int pack) {
-          const int p = pack * kSlots;
-          store(row(end + m) + p, load(row(parents_end - count + m) + p) * load(row(1 + i) + p));
-        });
-        end += count;
-      }
+    TK_UNROLL for (int degree = 2; degree <= program.degree; ++degree) {
+      share(team, program.count(degree), kProbes / kSlots, [&](int j, int pack) TK_LAMBDA {
+        const int m = program.first[degree] + j, p = pack * kSlots;
+        store(row(m) + p,
+              load(row(monomials.parent(m)) + p) * load(row(1 + monomials.variable(m)) + p));
+      });
       team.sync();
     }
   }

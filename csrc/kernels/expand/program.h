@@ -12,15 +12,14 @@ constexpr Index kMaxExpansion = 1 << 28;  // doubles of working memory
 // Doubles [count, size, width] in the workspace: `count` polynomials of `size` monomials for each
 // of `columns` cores or hidden units. The columns are what SIMD runs along.
 struct Polynomials {
-  int offset, count, size, columns;
+  int offset, count, size, columns, width;
 
-  TK_FN constexpr int width() const { return padded_columns(columns); }
   TK_FN constexpr int at(int polynomial, int monomial, int column) const {
-    return offset + (polynomial * size + monomial) * width() + column;
+    return offset + (polynomial * size + monomial) * width + column;
   }
   TK_FN constexpr Polynomials slice(int first, int length = 1) const {
-    const Index start = offset + Index{first} * size * width();
-    return {static_cast<int>(lesser(start, kMaxExpansion)), length, size, columns};
+    const Index start = offset + Index{first} * size * width;
+    return {static_cast<int>(lesser(start, kMaxExpansion)), length, size, columns, width};
   }
 };
 
@@ -44,22 +43,31 @@ struct Program {
   static constexpr int kMaxFunctions = 3, kMaxInstructions = 2 * kMaxDegree;
 
   int inputs, degree;
-  int lower_monomials, workspace_size;
+  int first[kMaxDegree + 2];  // the first monomial of each degree
+  int workspace_size;
   int function_sets, functions_size;   // they lie first in the workspace
   Functions functions[kMaxFunctions];  // the first set's argument is x
   int length;
   Instruction instructions[kMaxInstructions];
   Polynomials result;
 
-  TK_FN constexpr Index raised_size() const { return Index{1 + inputs} * lower_monomials; }
+  TK_FN constexpr int count(int of_degree) const { return first[of_degree + 1] - first[of_degree]; }
+  TK_FN constexpr int monomials() const { return first[degree + 1]; }
+  TK_FN constexpr int lower_monomials() const { return first[degree]; }
+  TK_FN constexpr Index table_size() const {
+    return 2 * monomials() + Index{1 + inputs} * lower_monomials();
+  }
 };
 
+// Columns are padded to a multiple of `column_step`.
 class ProgramWriter {
  public:
-  TK_FN constexpr explicit ProgramWriter(const Choices& choices) {
+  TK_FN constexpr ProgramWriter(const Choices& choices, int column_step)
+      : column_step_(column_step) {
     program_.inputs = choices.inputs;
     program_.degree = choices.degree;
-    program_.lower_monomials = monomial_count(choices.inputs, choices.degree - 1);
+    for (int k = 0; k <= choices.degree; ++k)
+      program_.first[k + 1] = monomial_count(choices.inputs, k);
   }
 
   // `count` affine functions of `arguments` numbers for each column: see Functions. These come
@@ -77,7 +85,7 @@ class ProgramWriter {
   TK_FN constexpr Polynomials multiply(const Polynomials& in, const Polynomials& by,
                                        const Polynomials& plus = {}) {
     int size = 1;
-    for (int degree = 1; size <= in.size; ++degree) size = monomial_count(program_.inputs, degree);
+    for (int degree = 1; size <= in.size; ++degree) size = program_.first[degree + 1];
     return append(
         {Instruction::kMultiply, in, by, plus, allocate(in.count / by.count, size, in.columns)});
   }
@@ -87,7 +95,7 @@ class ProgramWriter {
   }
 
   // If not, the program's offsets mean nothing.
-  TK_FN constexpr bool fits() const { return size_ + program_.raised_size() <= kMaxExpansion; }
+  TK_FN constexpr bool fits() const { return size_ + program_.table_size() <= kMaxExpansion; }
 
   TK_FN constexpr const Program& program() const { return program_; }
 
@@ -100,8 +108,9 @@ class ProgramWriter {
   TK_FN constexpr int used() const { return static_cast<int>(lesser(size_, kMaxExpansion)); }
 
   TK_FN constexpr Polynomials allocate(int count, int size, int columns) {
-    const Polynomials made{used(), count, size, columns};
-    size_ += Index{count} * size * made.width();
+    const int width = (columns + column_step_ - 1) / column_step_ * column_step_;
+    const Polynomials made{used(), count, size, columns, width};
+    size_ += Index{count} * size * made.width;
     return made;
   }
 
@@ -109,6 +118,7 @@ class ProgramWriter {
     return (program_.instructions[program_.length++] = instruction).out;
   }
 
+  const int column_step_;
   Program program_{};
   Index size_ = 0;
 };

@@ -30,6 +30,14 @@ TK_FN constexpr void each_weight(const Choices& choices, const Add& add) {
   with_traits(choices.kind, [&](auto traits) TK_LAMBDA { traits.weights(choices, add); });
 }
 
+// The steps that multiply the model out.
+TK_FN constexpr ProgramWriter written_program(const Shape& shape, int column_step) {
+  ProgramWriter writer(shape, column_step);
+  with_traits(shape.kind,
+              [&](auto traits) TK_LAMBDA { writer.finish(traits.expand(shape, writer)); });
+  return writer;
+}
+
 // The choices must be within the limits of engine/limits.h, which keep these sizes in an int.
 TK_FN constexpr Shape derive(const Choices& choices) {
   Shape shape{};

@@ -25,6 +25,8 @@ static thread_local emulator::Thread* running;
 #define blockDim running->block_size
 #define gridDim running->grid_size
 #define tk_shared (*emulated_shared)
+#define fabsf __builtin_fabsf
+#define fabs __builtin_fabs
 #define fmaf __builtin_fmaf
 #define fma __builtin_fma
 #define sqrtf __builtin_sqrtf
