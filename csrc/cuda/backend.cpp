@@ -41,7 +41,7 @@ class Scratch {
 };
 
 // Each block of the grid leaves a row of partial sums. Where there is just one, it is the result.
-ColumnSums place_partials(const LaneLaunch& launch, int parts, Index blocks, LaneFrame& frame,
+ColumnSums place_partials(const LaneLaunch& launch, int parts, Index blocks, LaneCall& call,
                           Scratch& scratch) {
   ColumnSums sums{};
   for (int i = 0; i <= kLoss; ++i) {
@@ -49,26 +49,26 @@ ColumnSums place_partials(const LaneLaunch& launch, int parts, Index blocks, Lan
     const Index rows = i == kLoss ? blocks * parts : blocks;
     const Index columns = !totals ? 0 : i == kLoss ? 1 : launch.shape->block_size[i];
     if (rows == 1) {
-      frame.partials[i] = totals;
+      call.partials[i] = totals;
     } else {
-      scratch.request(frame.partials[i], rows * columns * byte_size(launch.dtype));
+      scratch.request(call.partials[i], rows * columns * byte_size(launch.dtype));
       sums.matrices[i] = {nullptr, totals, rows, columns, 0, 0};
     }
   }
   return sums;
 }
 
-// The sum over the outputs of the input's gradient, for the frame's samples.
-ColumnSums::Matrix input_gradient_terms(const LaneLaunch& launch, const LaneFrame& frame) {
+// The sum over the outputs of the input's gradient, for the call's samples.
+ColumnSums::Matrix input_gradient_terms(const LaneLaunch& launch, const LaneCall& call) {
   const View& gx = launch.kernel == LaneKernel::SampleLoss
                        ? static_cast<const SampleLoss::Args*>(launch.args)->gx
                        : static_cast<const EvaluateBackward::Args*>(launch.args)->gx;
   const Index inputs = launch.shape->inputs;
   require(gx.item == 1 && gx.sample == inputs, "the input's gradient must be contiguous");
-  return {frame.partials[kInputGradient],
-          static_cast<char*>(gx.data) + frame.first * inputs * byte_size(launch.dtype),
-          frame.parts,
-          (frame.last - frame.first) * inputs,
+  return {call.partials[kInputGradient],
+          static_cast<char*>(gx.data) + call.first * inputs * byte_size(launch.dtype),
+          call.parts,
+          (call.last - call.first) * inputs,
           0,
           0};
 }
@@ -93,39 +93,39 @@ class CudaBackend final : public Backend {
     const Index most = std::min(launch.samples, cuts.per_launch);
     const Index blocks = blocks_per_part(*plan, most, launch.tape_rows, kernel.resident_blocks);
 
-    LaneFrame frame{};
-    frame.tape_rows = launch.tape_rows;
-    frame.parts = plan->parts;
-    frame.terms = launch.shape->terms;
-    std::copy_n(launch.weights, kBlocks, frame.weights);
+    LaneCall call{};
+    call.tape_rows = launch.tape_rows;
+    call.parts = plan->parts;
+    call.terms = launch.shape->terms;
+    std::copy_n(launch.weights, kBlocks, call.weights);
     Scratch scratch;
-    ColumnSums sums = place_partials(launch, plan->parts, blocks, frame, scratch);
+    ColumnSums sums = place_partials(launch, plan->parts, blocks, call, scratch);
     const Tuning& tuning = plan->tuning();
     const Index warps = blocks * plan->parts * tuning.warps;
     const Index warp_bytes = warps * byte_size(launch.dtype);
-    scratch.request(frame.totals, launch.tape_rows ? warps * plan->layout.sums * 8 : 0);
-    scratch.request(frame.sums, tuning.global_sums ? warp_bytes * plan->layout.sums : 0);
-    scratch.request(frame.tape, warp_bytes * launch.tape_rows * kWarp * tuning.slots);
+    scratch.request(call.totals, launch.tape_rows ? warps * plan->layout.sums * 8 : 0);
+    scratch.request(call.sums, tuning.global_sums ? warp_bytes * plan->layout.sums : 0);
+    scratch.request(call.tape, warp_bytes * launch.tape_rows * kWarp * tuning.slots);
     if (plan->sums_input_gradient())
-      scratch.request(frame.partials[kInputGradient],
+      scratch.request(call.partials[kInputGradient],
                       most * plan->parts * launch.shape->inputs * byte_size(launch.dtype));
     const Buffer memory = scratch.allocate(host);
-    for (int i = 0; i <= kLoss; ++i) sums.matrices[i].values = frame.partials[i];
+    for (int i = 0; i <= kLoss; ++i) sums.matrices[i].values = call.partials[i];
 
-    void* parameters[] = {&frame, const_cast<void*>(launch.args)};
-    for (Index heard = 0; frame.last < launch.samples; frame.first = frame.last) {
-      if (frame.first - heard >= cuts.per_wait && !host.asynchronous && !host.asynchronous &&
+    void* parameters[] = {&call, const_cast<void*>(launch.args)};
+    for (Index heard = 0; call.last < launch.samples; call.first = call.last) {
+      if (call.first - heard >= cuts.per_wait && !host.asynchronous && !host.asynchronous &&
           !queue.capturing()) {
         queue.wait();
         if (host.interrupted()) return;
-        heard = frame.first;
+        heard = call.first;
       }
-      frame.last = std::min(launch.samples, frame.first + most);
+      call.last = std::min(launch.samples, call.first + most);
       queue.launch(kernel, blocks * plan->parts, geometry, parameters);
       if (!plan->sums_input_gradient()) continue;
       ColumnSums alone{};
-      ColumnSums& with = frame.last == launch.samples ? sums : alone;
-      with.matrices[kInputGradient] = input_gradient_terms(launch, frame);
+      ColumnSums& with = call.last == launch.samples ? sums : alone;
+      with.matrices[kInputGradient] = input_gradient_terms(launch, call);
       sum_columns(queue, launch.dtype, alone);
     }
     sum_columns(queue, launch.dtype, sums);

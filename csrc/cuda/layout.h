@@ -204,7 +204,7 @@ TK_FN constexpr Layout layout_of(const Shape& shape, const Tuning& tuning, bool 
 enum Summed : int { kLoss = kBlocks, kInputGradient, kSummed };
 
 // A lane kernel's first parameter. Block i takes part i % parts.
-struct LaneFrame {
+struct LaneCall {
   const void* weights[kBlocks];
   // [blocks, the part's size] for each wanted gradient and the loss. With kByOutput, the input's
   // gradient is [parts, last - first, inputs].

@@ -10,8 +10,8 @@ constexpr size_t kLaneArgsBytes[] = {TK_LANE_KERNELS(TK_SIZE)};
 constexpr size_t kTeamArgsBytes[] = {TK_TEAM_KERNELS(TK_SIZE)};
 #undef TK_SIZE
 
-#define TK_CHECK(Kernel)                                          \
-  static_assert(sizeof(LaneFrame) + sizeof(Kernel::Args) <= 4096, \
+#define TK_CHECK(Kernel)                                         \
+  static_assert(sizeof(LaneCall) + sizeof(Kernel::Args) <= 4096, \
                 "a CUDA kernel takes at most 4 KB of parameters");
 TK_LANE_KERNELS(TK_CHECK)
 TK_TEAM_KERNELS(TK_CHECK)
@@ -70,8 +70,8 @@ Source lane_source(const Specialisation& given) {
   return source_of(
       spec(kernel, given.dtype, given.choices,
            "  static TK_FN constexpr Tuning tuning() { return " + listed(given.tuning) + "; }\n") +
-      entry(given.tuning.warps * kWarp, "const __grid_constant__ LaneFrame frame, ",
-            kernel + "::Args", kLaneArgsBytes[index], "run_lanes<Spec>(frame, args)"));
+      entry(given.tuning.warps * kWarp, "const __grid_constant__ LaneCall call, ",
+            kernel + "::Args", kLaneArgsBytes[index], "run_lanes<Spec>(call, args)"));
 }
 
 Source team_source(TeamKernel kernel, Dtype dtype) {

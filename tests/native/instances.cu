@@ -22,9 +22,9 @@ struct ExpansionSpec : Spec<Evaluate> {
 };
 
 #define TK_LANES(Kernel)                                             \
-  __global__ void lanes(const __grid_constant__ LaneFrame frame,     \
+  __global__ void lanes(const __grid_constant__ LaneCall call,       \
                         const __grid_constant__ Kernel::Args args) { \
-    run_lanes<Spec<Kernel>>(frame, args);                            \
+    run_lanes<Spec<Kernel>>(call, args);                             \
   }
 #define TK_TEAMS(Kernel)                                             \
   __global__ void teams(const __grid_constant__ Kernel::Args args) { \

@@ -24,12 +24,12 @@ struct Block {
     return table.matrices[block];
   }
 
-  const LaneFrame& frame;
+  const LaneCall& call;
   // The shuffle shows the compiler that a warp's threads agree on this, and so stay together.
   const int warp = __shfl_sync(~0u, static_cast<int>(threadIdx.x / kWarp), 0);
 
   static TK_LANE_FN int member() { return threadIdx.x % kWarp; }
-  TK_LANE_FN int parts() const { return tuning().parts == kWhole ? 1 : frame.parts; }
+  TK_LANE_FN int parts() const { return tuning().parts == kWhole ? 1 : call.parts; }
   TK_LANE_FN int part() const { return blockIdx.x % parts(); }
   static TK_LANE_FN Index warp_in_grid(int which) { return Index{blockIdx.x} * kWarps + which; }
 
@@ -37,7 +37,7 @@ struct Block {
   static TK_LANE_FN Real* stage(int which) { return weights() + kWeights + which * kWarpShare; }
   TK_LANE_FN Real* sums(int which) const {
     if constexpr (tuning().global_sums) {
-      return static_cast<Real*>(frame.sums) + warp_in_grid(which) * kSums;
+      return static_cast<Real*>(call.sums) + warp_in_grid(which) * kSums;
     } else {
       return stage(which) + kStage;
     }
@@ -49,7 +49,7 @@ struct Block {
         [&](const Matrices& each, int block, int size, int i, int matrix, int entry) TK_LAMBDA {
           const bool by_output = block != kScaling && block != kErrorBound;
           const int skipped = tuning().parts == kByOutput && by_output ? part() : 0;
-          const Real* from = static_cast<const Real*>(frame.weights[block]);
+          const Real* from = static_cast<const Real*>(call.weights[block]);
           weights()[each.weights + matrix * each.stride + entry] = from[Index{skipped} * size + i];
         });
     TK_ROLLED for (int i = member(); i < kSums / kWidth;
@@ -62,9 +62,9 @@ struct Block {
     constexpr int wanted = kShape.wanted;
     __syncthreads();
     const auto write = [&](int block, Index at, int position) TK_LAMBDA {
-      Real& partial = static_cast<Real*>(frame.partials[block])[at];
+      Real& partial = static_cast<Real*>(call.partials[block])[at];
       Real sum = 0;
-      if (frame.first > 0) sum = partial;
+      if (call.first > 0) sum = partial;
       TK_EACH(each, kWarps) sum += sums(each)[position];
       partial = sum;
     };
@@ -73,7 +73,7 @@ struct Block {
           if (wanted >> block & 1)
             write(block, Index{blockIdx.x} * size + i, each.sums + matrix * each.size() + entry);
         });
-    if (threadIdx.x == 0 && frame.partials[kLoss]) write(kLoss, blockIdx.x, 0);
+    if (threadIdx.x == 0 && call.partials[kLoss]) write(kLoss, blockIdx.x, 0);
   }
 
  private:

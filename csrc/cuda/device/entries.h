@@ -13,9 +13,9 @@ TK_LANE_FN void run_tiles(const Block<Spec>& block, SomeLane lane,
   constexpr int kWarps = Spec::tuning().warps;
   const Index stride = Index{gridDim.x / block.parts()} * kWarps * lane.kWarpSamples;
   const Index warp = Index{blockIdx.x / block.parts()} * kWarps + block.warp;
-  Index first = block.frame.first + warp * lane.kWarpSamples;
+  Index first = block.call.first + warp * lane.kWarpSamples;
   block.begin();
-  TK_ROLLED for (; first < block.frame.last; first += stride) {
+  TK_ROLLED for (; first < block.call.last; first += stride) {
     lane.move_to(first);
     Spec::Kernel::run(lane, args);
   }
@@ -26,8 +26,8 @@ TK_LANE_FN void run_tiles(const Block<Spec>& block, SomeLane lane,
 }
 
 template <class Spec>
-TK_LANE_FN void run_lanes(const LaneFrame& frame, const typename Spec::Kernel::Args& args) {
-  const Block<Spec> block{frame};
+TK_LANE_FN void run_lanes(const LaneCall& call, const typename Spec::Kernel::Args& args) {
+  const Block<Spec> block{call};
   if constexpr (Spec::tuning().parts == kByTangents) {
     run_tiles(block, TangentLane<Spec>(block, args.problem.y0), args);
   } else if constexpr (Spec::tuning().parts == kByOutput) {

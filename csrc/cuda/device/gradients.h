@@ -80,7 +80,7 @@ class Gradients {
   template <class Body>
   TK_LANE_FN void each_total(Body body) const {
     double* totals =
-        static_cast<double*>(block_.frame.totals) + Here::warp_in_grid(block_.warp) * kSums;
+        static_cast<double*>(block_.call.totals) + Here::warp_in_grid(block_.warp) * kSums;
     __syncwarp();
     TK_ROLLED for (int i = Here::member(); i < kSums; i += kWarp) body(sums_[i], totals[i]);
     __syncwarp();

@@ -56,20 +56,20 @@ class Lane {
   }
 
   TK_LANE_FN Value& tape(Index row) const {
-    const LaneFrame& frame = block_.frame;
-    const Index first_row = Here::warp_in_grid(block_.warp) * frame.tape_rows;
-    return static_cast<Value*>(frame.tape)[(first_row + row) * kWarp + Here::member()];
+    const LaneCall& call = block_.call;
+    const Index first_row = Here::warp_in_grid(block_.warp) * call.tape_rows;
+    return static_cast<Value*>(call.tape)[(first_row + row) * kWarp + Here::member()];
   }
 
   TK_LANE_FN Mask<kSlots> valid() const {
     Mask<kSlots> mask;
-    TK_EACH(s, kSlots) mask.part[s] = sample(s) < block_.frame.last;
+    TK_EACH(s, kSlots) mask.part[s] = sample(s) < block_.call.last;
     return mask;
   }
 
   template <class Body>
   TK_LANE_FN void each_sample(Body body) const {
-    TK_EACH(s, kSlots) if (sample(s) < block_.frame.last) body(s, sample(s));
+    TK_EACH(s, kSlots) if (sample(s) < block_.call.last) body(s, sample(s));
   }
 
   static TK_LANE_FN Real weight(int block, int i) {
@@ -106,7 +106,7 @@ class Lane {
   TK_LANE_FN void load(const View& view, Index step, Value* rows, int count) const {
     const auto read = [&]<int kWidth>() TK_LAMBDA {
       TK_EACH(s, kSlots) {
-        const Real* from = &view.at<Real>(step, lesser(sample(s), block_.frame.last - 1), 0);
+        const Real* from = &view.at<Real>(step, lesser(sample(s), block_.call.last - 1), 0);
         TK_EACH(i, count / kWidth) {
           const auto vector = *reinterpret_cast<const Pack<Real, kWidth>*>(
               from + i * (kWidth > 1 ? kWidth : view.item));
@@ -182,7 +182,7 @@ class Lane {
   TK_LANE_FN void store_through_stage(Real* to, const Value* rows, int count) const {
     Real* stage = Here::stage(block_.warp);
     const int member = Here::member();
-    const int size = static_cast<int>(lesser<Index>(block_.frame.last - first_, kWarpSamples));
+    const int size = static_cast<int>(lesser<Index>(block_.call.last - first_, kWarpSamples));
     __syncwarp();
     TK_EACH(s, kSlots) TK_EACH(i, count) stage[(s * kWarp + member) * count + i] = rows[i].part[s];
     __syncwarp();

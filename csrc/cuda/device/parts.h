@@ -32,9 +32,9 @@ struct OneOutput {
   TK_LANE_FN View own_term() const {
     constexpr Shape shape = Block<Spec>::shape();
     if constexpr (!(shape.wanted & kWantsInput)) return {};
-    const LaneFrame& frame = block.frame;
-    const Index row = block.part() * (frame.last - frame.first) - frame.first;
-    Real* const terms = static_cast<Real*>(frame.partials[kInputGradient]);
+    const LaneCall& call = block.call;
+    const Index row = block.part() * (call.last - call.first) - call.first;
+    Real* const terms = static_cast<Real*>(call.partials[kInputGradient]);
     return {terms + row * shape.inputs, 0, shape.inputs, 1};
   }
 };
@@ -52,10 +52,10 @@ class TangentLane : public Lane<Spec> {
 
   TK_LANE_FN TangentLane(const Block<Spec>& block, const View& start)
       : Base(block), start_(start), first_tangent_(block.part() * kTangents) {
-    const Real* terms = static_cast<const Real*>(block.frame.weights[kTerms]);
+    const Real* terms = static_cast<const Real*>(block.call.weights[kTerms]);
     TK_EACH(i, 2 * kTangents) {
       const int term = first_tangent_ + i / 2 - kSize;
-      terms_[i] = 0 <= term && term < block.frame.terms ? terms[2 * term + i % 2] : -1;
+      terms_[i] = 0 <= term && term < block.call.terms ? terms[2 * term + i % 2] : -1;
     }
   }
 
@@ -81,7 +81,7 @@ class TangentLane : public Lane<Spec> {
   // The rows of this part's state, and their items in the whole state.
   template <class Body>
   TK_LANE_FN void each_item(int count, Body body) const {
-    const int items = kSize * (1 + kSize + this->block_.frame.terms);
+    const int items = kSize * (1 + kSize + this->block_.call.terms);
     this->each_sample([&](int slot, Index sample) TK_LAMBDA {
       TK_EACH(row, count) {
         const int item = row < kSize ? row : row + first_tangent_ * kSize;
