@@ -26,9 +26,9 @@ struct ExpansionSpec : Spec<Evaluate> {
                         const __grid_constant__ Kernel::Args args) { \
     run_lanes<Spec<Kernel>>(call, args);                             \
   }
-#define TK_TEAMS(Kernel)                                             \
-  __global__ void teams(const __grid_constant__ Kernel::Args args) { \
-    run_team<Kernel, float>(args);                                   \
+#define TK_TEAMS(Kernel)                                                      \
+  __global__ void teams_##Kernel(const __grid_constant__ Kernel::Args args) { \
+    run_team<Kernel, float>(args);                                            \
   }
 
 TK_LANE_KERNELS(TK_LANES)
