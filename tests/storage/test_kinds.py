@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 
 import pytest
 import torch
@@ -40,3 +41,11 @@ def test_models_pickled_by_the_first_release_still_open():
         assert rebuilt.architecture == model.architecture
         torch.testing.assert_close(model(saved["x"]), y)
         torch.testing.assert_close(copy.deepcopy(model)(saved["x"]), y)
+
+
+def test_results_pickled_by_the_first_release_still_open():
+    """Both were fitted to x' = -x."""
+    found, report = torch.load(FILES / "results-pickled-by-0.1.0.pt", weights_only=False)
+    assert found.simulate([1], [0, 1])[-1, 0] == pytest.approx(math.exp(-1))
+    assert "Verdict: fits" in str(found)
+    assert "converged" in repr(report)

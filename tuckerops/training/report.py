@@ -1,5 +1,6 @@
 """What the trainers return."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -43,7 +44,7 @@ class FitReport:
     horizon: int | None = None
     holdout_error: np.ndarray | None = field(default=None, compare=False)
     verdict: str | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
     starts: np.ndarray | None = field(default=None, compare=False, repr=False)
     interpolation: str | list[str] | None = None
 
