@@ -203,6 +203,16 @@ def test_a_constant_column_does_not_make_noisy_data_look_exact(cycles):
     assert tk.fit_ode(tk.PolyNet(3, 3, 2, **F64), t, noisy).horizon > 100
 
 
+def test_a_state_that_relaxes_within_one_sample_is_fitted_exactly():
+    def follower(x, v, z):
+        return [v, -x - 0.1 * v + 0.3 * z, -40 * (z - x * v)]
+
+    t = np.arange(0, 15, 0.25)
+    y = [solved(follower, start, t) for start in ([2, 0, 0], [0, 1, 1], [-1, 1.5, -1])]
+    tk.fit_ode(model := tk.PolyNet(3, 3, 2, **F64), t, y)
+    assert coefficient_error(model, follower) < 1e-4
+
+
 def test_auto_is_exact_where_the_data_barely_determine_the_terms():
     rng, t = np.random.default_rng(0), np.linspace(0, 6, 40)
     rivalry = np.eye(7) + 0.5 * rng.normal(size=(7, 7)) * (rng.random((7, 7)) < 0.2) * (

@@ -52,16 +52,17 @@ def shooting_defects(
     ranks: Ranks = ALONE,
     *,
     whole: bool = False,
-    thinning: int = 1,
+    rough: np.ndarray | None = None,
 ) -> Defects:
     """Multiple shooting from every node of path [N, S], in substeps [L] Runge-Kutta steps.
 
     Unless they are few, or wanted `whole`, the derivatives by the unknowns are not kept. They need
-    fewer digits than the misses, and take `thinning` times fewer steps.
+    fewer digits than the misses, and take `rough` [L] steps if that is given.
     """
     total, unknowns = len(series.left), len(model.unknowns)
     size = max(1, _BLOCK_VALUES // (series.states * max(unknowns, 1)))
-    whole, rough = whole or (total <= size and ranks.count == 1), -(-substeps // thinning)
+    whole = whole or (total <= size and ranks.count == 1)
+    rough = substeps if rough is None else rough
 
     def crossed(
         links: slice, counts: np.ndarray, cross: Callable[[Runs, int], list[Tensor]]
@@ -89,7 +90,7 @@ def shooting_defects(
     ends, by_start, by_unknown = crossed(
         every, rough, partial(model.sensitivities, by_unknown=whole)
     )
-    if thinning > 1:
+    if rough is not substeps:
         (ends,) = crossed(every, substeps, lambda runs, count: [model.solve(runs, count)[1]])
     parts = ends.numpy(force=True) - path[series.left + 1], by_start.numpy(force=True)
     if whole:

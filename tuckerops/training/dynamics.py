@@ -91,6 +91,8 @@ def fit_ode(
         ):
             shooting = train(session, windowing)
             session.objective = shooting.objective() if shooting else windowing.objective()
+        if session.progress.status == "diverged":
+            shooting = None  # The model kept its old weights.
         result = converted(session.architecture, session.current(), inputs, outputs)
         judged, fit = (
             (shooting.series, shooting.fit) if shooting else _as_trained(session, windowing, result)

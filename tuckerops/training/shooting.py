@@ -24,8 +24,8 @@ _SLACK = 1.2
 _CLEAR_CORRELATION = 0.25
 # The integration error on a link, over the residual. Absorbing it would bend the coefficients.
 _TOLERANCE = 1e-2
-# The same in the derivatives, where it only slows the last steps.
-_DERIVATIVE_ERROR = 3e-6
+# Derivatives are integrated as if for this much noise: their error only slows the last steps.
+_DERIVATIVE_NOISE = 3e-4
 
 
 class Shooting:
@@ -106,17 +106,11 @@ class Shooting:
         for _ in range(_ROUNDS):
             if self._progress.spent:
                 break
-            if windowing.asked_substeps:
-                substeps = np.full(len(series.left), windowing.asked_substeps)
-            else:
-                substeps = choose_substeps(series, fit.model, fit.path, errors, _TOLERANCE)
-            self._noise, self._taken = fit.noise, 0
-            # Doubling the step of a fourth-order method costs four bits.
-            spare = np.log2(_DERIVATIVE_ERROR / (_TOLERANCE * errors).max()) // 4
-            thinning = 1 if windowing.asked_substeps else 2 ** int(max(spare, 0))
+            substeps, rough = self._substeps(series, fit, errors)
             shoot = partial(
-                shooting_defects, series, substeps=substeps, ranks=self.ranks, thinning=thinning
+                shooting_defects, series, substeps=substeps, ranks=self.ranks, rough=rough
             )
+            self._noise, self._taken = fit.noise, 0
             trial = refine(
                 series, fit, iterations=iterations, tolerance=0.1, shoot=shoot, watch=self._record
             )
@@ -130,6 +124,17 @@ class Shooting:
             if (agrees and not coarse) or not self._converged:
                 break
         return fit
+
+    def _substeps(
+        self, series: Series, fit: Estimate, errors: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Each link's steps for residuals of this size [S], and fewer if derivatives need fewer."""
+        if asked := self.windowing.asked_substeps:
+            return np.full(len(series.left), asked), None
+        choose = partial(choose_substeps, series, fit.model, fit.path)
+        if errors.max() > _DERIVATIVE_NOISE / 10:
+            return choose(errors, _TOLERANCE), None
+        return choose(errors, _TOLERANCE), choose(_DERIVATIVE_NOISE * series.deviation, _TOLERANCE)
 
     def _record(self, step: Step) -> bool:
         assert isinstance(step.model, Network)
