@@ -17,8 +17,11 @@ class ShortLegs final : public Backend {
   void run(Host& host, const LaneLaunch& launch) override { cpu::backend().run(host, launch); }
   void run(Host& host, const TeamLaunch& launch) override { cpu::backend().run(host, launch); }
   bool serves(int, LaneKernel, Dtype, const Shape&) override { return true; }
-  Costs costs(const Host& host, Dtype dtype) const override {
-    return cpu::backend().costs(host, dtype);
+  Costs costs(const Host& host, const LaneLaunch& launch) const override {
+    return cpu::backend().costs(host, launch);
+  }
+  double expansion_penalty(const Host& host, const LaneLaunch& launch) const override {
+    return cpu::backend().expansion_penalty(host, launch);
   }
   Index rounds_per_launch(Host&, const LaneLaunch& launch) override {
     return launch.samples % 2 ? 1 : 6;
