@@ -102,7 +102,7 @@ class Shooting:
     def _settled(self, series: Series, fit: Estimate, iterations: int = _STEPS) -> Estimate:
         """Refines until the noise agrees with the residuals, and the substeps with both."""
         windowing, errors = self.windowing, fit.noise
-        finest = np.sqrt(windowing.negligible) / windowing.scale / _TOLERANCE / 10
+        finest = np.sqrt(windowing.negligible) / windowing.scale / _TOLERANCE / 40
         for _ in range(_ROUNDS):
             if self._progress.spent:
                 break

@@ -102,7 +102,7 @@ def _through_coefficients(session: Session, windowing: Windowing, shooting: Shoo
         return True
     solution = Iterate(found.weights, windowing.steps().loss(dense, found.weights))
     negligible = max(windowing.negligible, 1e-9 * solution.loss)
-    excess = match_coefficients(session, regression, solution, scale, negligible)
+    excess = match_coefficients(session, regression, solution, scale, negligible / 10)
     return excess <= 10 * negligible
 
 
