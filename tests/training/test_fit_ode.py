@@ -179,6 +179,17 @@ def test_weights_that_only_memorise_a_noisy_record_do_not_fit():
     assert tk.fit_ode(model, t, y, optimizer="lbfgs", steps=200).verdict == "does not fit"
 
 
+def test_a_low_rank_model_with_the_wrong_coefficients_does_not_fit():
+    def lorenz96(*x):
+        return [(x[(i + 1) % 20] - x[i - 2]) * x[i - 1] - x[i] + 8 for i in range(20)]
+
+    rng, t = np.random.default_rng(0), np.linspace(0, 20, 1000)
+    y = solved(lorenz96, 3 * rng.normal(size=20), t)
+    y += 0.01 * y.std(axis=0) * rng.normal(size=y.shape)
+    report = tk.fit_ode(model := tk.TuckerNet(20, 20, 2, 2, **F64), t, y)
+    assert report.verdict == "does not fit" or coefficient_error(model, lorenz96) < 1
+
+
 def test_sums_in_blocks_give_the_same_fit(cycles, monkeypatch):
     t, y = cycles
     noisy, found = y + 0.1 * np.random.default_rng(0).normal(size=y.shape), []

@@ -77,7 +77,9 @@ def judge(series: Series, fit: Estimate, trials: Trials, log_models: float = 0.0
     if moving.any():
         chance, walk_like = _evidence(series, fit, moving, white, log_models)
         walk_like &= ~exact
-        useful = np.minimum(errors / constant, 1)[moving].mean() < _USEFUL**2
+        shares = np.minimum(errors / constant, 1)[moving]
+        # A model that was not refitted has seen its test runs, so every column must pass.
+        useful = (shares.mean() if fit.last else shares.max()) < _USEFUL**2
     if white and not useful:
         # Noise that nothing can forecast, or too few readings to spare some, are no fault of the
         # equations. With nothing held out, their runs must still beat a constant.
