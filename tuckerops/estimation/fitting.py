@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -49,9 +49,11 @@ class Step:
         if self._prior is not None:
             self.merit *= 1 + self._prior[-1, -1] / self._freedom
 
+    @cached_property
+    def _sums(self) -> np.ndarray:
+        return self.regression.sums()
+
     def solve(self, damping: float) -> None:
-        if not hasattr(self, "_sums"):
-            self._sums = self.regression.sums()
         self.triangle = self.reduced(self._sums, damping)
         self.change = self.triangle.step()  # of the unknowns
         self.residual, self.move = self.regression.after(self.change)
